@@ -1,0 +1,3 @@
+from vit_deploy.cli.main import main
+
+main()

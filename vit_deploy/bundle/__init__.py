@@ -1,0 +1,1 @@
+"""The folder that an export produces: its manifest, hashes and atomic writes."""

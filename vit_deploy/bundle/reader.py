@@ -1,0 +1,112 @@
+"""Open a bundle. Every file is checked against its hash before it is used."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from vit_deploy.bundle.manifest import (
+    FORMAT,
+    FORMAT_VERSION,
+    LABELS,
+    MANIFEST,
+    Device,
+    File,
+    Manifest,
+    Variant,
+)
+from vit_deploy.bundle.schema import explain
+from vit_deploy.errors import BundleError, DamagedBundleError, InputError
+
+PathLike = str | os.PathLike[str]
+
+_REMEDY = "Copy the bundle again, or export it again."
+
+
+def fingerprint(path: Path) -> File:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(1 << 18):
+            digest.update(chunk)
+        return File(bytes=stream.tell(), sha256=digest.hexdigest())
+
+
+class Bundle:
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder)
+        self.manifest = _read_manifest(self.folder)
+        self._checked: set[str] = set()
+
+    def path(self, name: str) -> Path:
+        path = self.folder / name
+        if name not in self._checked:
+            try:
+                found = fingerprint(path)
+            except OSError as error:
+                raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+            if found != self.manifest.files[name]:
+                raise DamagedBundleError(f"{path} does not match its hash: it is damaged. {_REMEDY}")
+            self._checked.add(name)
+        return path
+
+    def graph(self, variant: Variant) -> Path:
+        graph, *_ = [self.path(name) for name in variant.graph_files]
+        return graph
+
+    def size(self, variant: Variant) -> int:
+        return sum(self.manifest.files[name].bytes for name in variant.graph_files)
+
+    def array(self, name: str) -> NDArray[Any]:
+        return np.load(self.path(name))
+
+    def labels(self) -> list[str] | None:
+        return json.loads(self.path(LABELS).read_bytes()) if LABELS in self.manifest.files else None
+
+    def variant(self, name: str) -> Variant:
+        for variant in self.manifest.variants:
+            if variant.name == name:
+                return variant
+        reason = f" It was left out: {self.manifest.left_out[name]}" if name in self.manifest.left_out else ""
+        names = ", ".join(variant.name for variant in self.manifest.variants)
+        raise InputError(f"{self.folder} has no variant '{name}'; choose from {names}.{reason}")
+
+    def variants(self, device: Device) -> list[Variant]:
+        """The variants made for a device, fastest first."""
+        found = [variant for variant in self.manifest.variants if variant.device == device]
+        if not found:
+            target = "gpu" if device == "cuda" else "cpu"
+            raise InputError(
+                f"{self.folder} has no variant for the device '{device}'. "
+                f"Export it again with --target {target}."
+            )
+        return found
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise BundleError(
+            f"{folder} is not a bundle (cannot read {MANIFEST}: {error.strerror}). "
+            "Give the folder that `vit-deploy export` wrote."
+        ) from error
+    except ValueError as error:
+        raise DamagedBundleError(f"{path} is damaged ({error}). {_REMEDY}") from error
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise BundleError(f"{folder} is not a bundle: its {MANIFEST} belongs to something else.")
+    version = fields.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BundleError(
+            f"{folder} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade vit-deploy."
+        )
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise DamagedBundleError(f"{path} is damaged ({explain(error)}). {_REMEDY}") from error

@@ -1,0 +1,1 @@
+"""From an imported model to a bundle: rewrites, ONNX export, quantization, search and gates."""

@@ -1,0 +1,77 @@
+"""Write integer matmuls for ONNX Runtime's CPU kernels: u8 inputs, s8 weights, float outputs.
+
+An input's scale is fixed, or belongs to one token, so no image affects another in its batch.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from vit_deploy.compiler.graph import Builder, linear_layers, tidy
+from vit_deploy.compiler.quantize import Plan, Range
+
+_CONTRIB = "com.microsoft"
+_ACTIVATION_ZERO = 32  # codes below it hold an activation's small negative lobe
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class _Coding:
+    step: float
+    zero_point: int
+    least_peak: float | None = None
+    """Set where each token is first divided by its own peak."""
+    signed: bool = True
+
+
+def _coding(values: Range) -> _Coding:
+    if values.peak is not None:
+        return _Coding(values.peak / 128, 128)
+    if values.floor is None:
+        return _Coding(1 / 127, 128, _TINY)
+    if values.floor == 0:
+        return _Coding(1 / 255, 0, _TINY, signed=False)
+    above = 255 - _ACTIVATION_ZERO
+    return _Coding(1 / above, _ACTIVATION_ZERO, values.floor * above / _ACTIVATION_ZERO, signed=False)
+
+
+def write_int8(model: ir.Model, plan: Plan) -> ir.Model:
+    model.opset_imports[_CONTRIB] = 1
+    coded: dict[tuple[ir.Value, _Coding], tuple[ir.Value, ir.Value | None]] = {}
+    for nodes in linear_layers(model.graph):
+        if (layer := plan.get(nodes.name)) is None:
+            continue
+        op, coding = Builder(model.graph, nodes.name), _coding(layer.input)
+        if (nodes.input, coding) not in coded:
+            coded[nodes.input, coding] = _encode(op, nodes.input, coding)
+        codes, peaks = coded[nodes.input, coding]
+        operands = (
+            *(codes, layer.weight.numpy(), np.float32(coding.step), layer.scale.numpy()),
+            *(np.uint8(coding.zero_point), None, layer.bias.numpy() if peaks is None else None),
+        )
+        output = op("MatMulIntegerToFloat", *operands, domain=_CONTRIB)
+        if peaks is not None:
+            output = op("Add", op("Mul", output, peaks), layer.bias.numpy())
+        nodes.replace(output)
+    return tidy(model)
+
+
+def _encode(op: Builder, x: ir.Value, coding: _Coding) -> tuple[ir.Value, ir.Value | None]:
+    peaks = None
+    if coding.least_peak is not None:
+        peaks = op("ReduceMax", op("Abs", x) if coding.signed else x, np.array([-1]))
+        peaks = op("Max", peaks, np.float32(coding.least_peak))
+        x = op("Div", x, peaks)
+    return op("QuantizeLinear", x, np.float32(coding.step), np.uint8(coding.zero_point)), peaks
+
+
+def round_input(x: Tensor, values: Range) -> Tensor:
+    """What the graph's quantization makes of `x`."""
+    coding = _coding(values)
+    step = torch.tensor(coding.step)
+    if coding.least_peak is not None:
+        step = step * x.abs().amax(-1, keepdim=True).clamp_min(coding.least_peak)
+    return (x / step).round().clamp(-coding.zero_point, 255 - coding.zero_point) * step

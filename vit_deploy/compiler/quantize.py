@@ -1,0 +1,88 @@
+"""Decide each linear layer's 8-bit weights and input range. The ONNX passes write the result.
+
+Only the inputs of linear layers are quantized: the residual stream reaches the thousands.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vit_deploy.compiler.calibration import Statistics, observe
+from vit_deploy.compiler.rounding import Grid, Rounder
+from vit_deploy.model import ViT
+from vit_deploy.model.layers import Linear
+from vit_deploy.model.stem import PIXEL_CENTRE
+
+# A rotated, normalized token is close to a standard normal in every channel.
+_NORMALIZED_PEAK = 4.5
+_ATTENTION_HEADROOM = 1.5
+_ACTIVATION_FLOOR = {"gelu": 0.17, "gelu_tanh": 0.171, "quick_gelu": 0.164, "relu": 0, "silu": 0.279}
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """What is known about the values that a layer reads."""
+
+    peak: float | None
+    """A bound that is safe to fix in the graph, if there is one."""
+    observed: Tensor
+    """The largest magnitude of each channel during calibration."""
+    needs_data: bool = True
+    floor: float | None = None
+    """How far below zero the values can go, if they are an activation's output."""
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedLayer:
+    weight: Tensor
+    """[inputs, outputs], on the grid."""
+    scale: Tensor
+    bias: Tensor
+    input: Range
+
+    def __call__(self, rounded_input: Tensor) -> Tensor:
+        return rounded_input @ self.weight.float() * self.scale + self.bias
+
+
+Plan = dict[str, QuantizedLayer]
+
+
+def quantize(model: ViT, inputs: Tensor, grids: Sequence[Grid]) -> dict[Grid, Plan]:
+    """One pass over the calibration images serves every grid."""
+    plans: dict[Grid, Plan] = {grid: {} for grid in grids}
+    for stage in observe(model, inputs):
+        shared: dict[Statistics, tuple[Rounder, Range]] = {}
+        for name, statistics in stage.items():
+            if name.startswith("stem.") and name != "stem.patch_embed":
+                continue  # a norm's scale, whose outliers go straight into the residual stream
+            if statistics not in shared:
+                shared[statistics] = _rounder(name, statistics), _range(model, name, statistics)
+            rounder, input_range = shared[statistics]
+            layer: Linear = model.get_submodule(name)
+            for grid in grids:
+                weight, scale = rounder.round(layer.weight, grid)
+                bias = layer.bias + statistics.mean @ (layer.weight - weight * scale)
+                plans[grid][name] = QuantizedLayer(weight.to(grid.dtype), scale, bias, input_range)
+    return plans
+
+
+def _rounder(name: str, statistics: Statistics) -> Rounder:
+    if name == "stem.patch_embed":  # nearly all of a patch's variance is in a few directions
+        return Rounder(statistics.covariance, damping=0.001)
+    # The fewer rows there were for each channel, the less their correlations can be trusted.
+    return Rounder(statistics.covariance, 0.02 + 0.1 * len(statistics.peaks) / statistics.rows)
+
+
+def _range(model: ViT, name: str, statistics: Statistics) -> Range:
+    config, observed = model.config, statistics.peaks
+    if name == "stem.patch_embed":
+        return Range(PIXEL_CENTRE, observed, needs_data=False)
+    if name.endswith(".fc2"):  # a class's own neurons fire far beyond what calibration sees
+        return Range(None, observed, floor=_ACTIVATION_FLOOR[config.activation])
+    if config.norm == "post" and ".merge." not in name:  # nothing was rotated
+        return Range(None, observed)
+    if name.endswith(".proj"):
+        return Range(max(_ATTENTION_HEADROOM * float(observed.max()), 1e-6), observed)
+    return Range(min(_NORMALIZED_PEAK, config.width**0.5), observed, needs_data=False)

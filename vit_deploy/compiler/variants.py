@@ -1,0 +1,105 @@
+"""Write a variant into the bundle, if it passes its gate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from vit_deploy import progress
+from vit_deploy.bundle.manifest import Gate, Schedule, Variant
+from vit_deploy.bundle.parity import Limit, OutputKind, compare
+from vit_deploy.compiler.graph import save
+from vit_deploy.compiler.graphs import PRECISIONS, Graphs
+from vit_deploy.compiler.samples import Array, Samples, run_in_chunks
+from vit_deploy.compiler.sensitivity import most_sensitive_first
+from vit_deploy.errors import GateError
+from vit_deploy.measure.gates import judge
+from vit_deploy.measure.limits import gate_limit, widened
+from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+
+_SENSITIVITY_IMAGES = 12
+# With more than this share of its weights in float, a model no longer deserves its name.
+_MOST_FLOAT = 0.5
+
+
+@dataclass(frozen=True)
+class VariantWriter:
+    folder: Path
+    kind: OutputKind
+    probes: Samples
+
+    def write(self, precision: str, graphs: Graphs, samples: Samples) -> Variant:
+        """Keep more and more of the most sensitive layers in float, until the gate passes."""
+        limit = gate_limit(precision, self.kind, on_probes=samples is self.probes)
+        for float_layers in self._fallbacks(precision, graphs, samples):
+            try:
+                return self.write_once(precision, graphs, samples, limit, float_layers)
+            except GateError as error:
+                miss = error
+                progress.say(str(miss))
+        if not float_layers:
+            raise miss
+        raise GateError(
+            f"{miss} That is with its {len(float_layers)} most sensitive layers in float. "
+            "Calibrate on your own pictures with --images, or leave it out with --variants."
+        )
+
+    def write_once(
+        self,
+        name: str,
+        graphs: Graphs,
+        samples: Samples,
+        limit: Limit,
+        float_layers: Sequence[str],
+        schedule: Schedule | None = None,
+    ) -> Variant:
+        precision, path = name.removesuffix("-fast"), self.folder / f"{name}.onnx"
+        weights = save(graphs.graph(precision, float_layers), path)
+        with progress.step(f"Gating {name} on {len(samples)} {samples.origin}"):
+            gate, on_probes = self._gate(path, samples, limit)
+        if not gate.passed or not np.isfinite(on_probes).all():
+            for file in filter(None, (path.name, weights)):
+                (self.folder / file).unlink()
+            cause = "its outputs for the probes hold NaN" if gate.passed else gate.describe()
+            raise GateError(f"{name} missed its gate: {cause}.")
+        np.save(self.folder / f"probes.{name}.npy", on_probes)
+
+        # Other kernels round differently, which moves a variant about as far as quantizing did.
+        usual = gate_limit(precision, self.kind, on_probes=True)
+        distance = usual.measured(compare(self.probes.reference, on_probes, self.kind))
+        return Variant(
+            name=name,
+            device=PRECISIONS[precision].device,
+            graph=path.name,
+            weights=weights,
+            probe_outputs=f"probes.{name}.npy",
+            gate=gate,
+            tolerance=widened(usual, distance, 2),
+            float_layers=list(float_layers),
+            schedule=schedule,
+        )
+
+    def _gate(self, path: Path, samples: Samples, limit: Limit) -> tuple[Gate, Array]:
+        run = OnnxRuntime(path).run
+        on_probes = run_in_chunks(run, self.probes.inputs, "probes")
+        outputs = on_probes if samples is self.probes else run_in_chunks(run, samples.inputs, "gate")
+        gate = judge(samples.reference, outputs, self.kind, limit, samples.origin, samples.labels)
+        return gate, on_probes
+
+    def _fallbacks(self, precision: str, graphs: Graphs, samples: Samples) -> Iterator[list[str]]:
+        yield []
+        plan = graphs.plan(precision)
+        if not plan:
+            return
+        inputs = torch.from_numpy(samples.inputs[:_SENSITIVITY_IMAGES])
+        round_input = PRECISIONS[precision].round_input
+        ranked = most_sensitive_first(graphs.model, plan, round_input, inputs, self.kind)
+        sizes = np.cumsum([plan[name].weight.numel() for name in ranked])
+        most = int((sizes <= _MOST_FLOAT * sizes[-1]).sum())
+        count = 0
+        while count < most:
+            count = min(max(count + 1, count * 8 // 5), most)
+            progress.say(f"Keeping the {count} most sensitive of {len(plan)} layers in float.")
+            yield ranked[:count]

@@ -1,0 +1,28 @@
+"""Turn a missing optional library into the line that installs it."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from importlib import metadata
+
+from vit_deploy.errors import UnavailableError
+
+
+def install_line(extra: str) -> str:
+    """Names the place that this copy came from, since the project is on no package index."""
+    origin = json.loads(metadata.distribution("vit-deploy").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return f'pip install ".[{extra}]" (in a clone of vit-deploy)'
+    scheme = "git+" if "vcs_info" in origin else ""
+    return f'pip install "vit-deploy[{extra}] @ {scheme}{origin["url"]}"'
+
+
+@contextlib.contextmanager
+def needs(extra: str, purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            f"{purpose} needs the '{extra}' extra ({error.name} is missing). "
+            f"Install it: {install_line(extra)}"
+        ) from error

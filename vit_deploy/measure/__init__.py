@@ -1,0 +1,1 @@
+"""Parity and latency of a bundle."""

@@ -1,0 +1,68 @@
+"""What `bench` times. Run as a script, this loads one of them in a fresh process."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from vit_deploy.bundle.manifest import PROBE_INPUTS
+from vit_deploy.bundle.reader import Bundle
+from vit_deploy.errors import UnavailableError
+from vit_deploy.extras import needs
+from vit_deploy.runtime.loading import open_backend
+from vit_deploy.runtime.model import Model
+
+
+class Contender(NamedTuple):
+    variant: str
+    backend: str
+
+    def load(self, bundle: Bundle, threads: int) -> Model:
+        if not self.backend.startswith("pytorch"):
+            backend = open_backend(self.backend, bundle, bundle.variant(self.variant), threads)
+            return Model(bundle, self.variant, backend, threads)
+        with needs("export", "Timing PyTorch"):
+            from vit_deploy.measure.pytorch import PyTorchEager
+        return Model(bundle, self.variant, PyTorchEager(bundle.manifest, threads), threads)
+
+    def footprint(self, bundle: Bundle, threads: int) -> tuple[float, float]:
+        """The seconds to load, and the peak bytes of a process that loads and runs one image."""
+        command = [sys.executable, "-m", __name__, str(bundle.folder), *self, str(threads)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode:
+            cause = result.stderr.strip().rpartition("\n")[2] or "it was killed"
+            raise UnavailableError(f"A second process could not load it: {cause}")
+        seconds, peak = json.loads(result.stdout.splitlines()[-1])
+        return seconds, peak
+
+
+def contenders(bundle: Bundle) -> list[Contender]:
+    variants = [Contender(variant.name, "onnxruntime") for variant in bundle.manifest.variants]
+    return [*variants, Contender("fp32", "pytorch")]
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "linux":  # here getrusage would include the parent's peak
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _report_footprint(folder: str, variant: str, backend: str, threads: str) -> None:
+    start = time.perf_counter()
+    bundle = Bundle(folder)
+    with Contender(variant, backend).load(bundle, int(threads)) as model:
+        seconds = time.perf_counter() - start
+        model.run(bundle.array(PROBE_INPUTS)[:1])
+    print(json.dumps([seconds, _peak_bytes()]))
+
+
+if __name__ == "__main__":
+    _report_footprint(*sys.argv[1:])

@@ -1,0 +1,56 @@
+"""Time several things in turn, so that a machine's changing load affects them all alike."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from vit_deploy import progress
+from vit_deploy.bundle.schema import Record
+
+Key = TypeVar("Key")
+Timer = Callable[[], float]
+"""Does the work once and returns the seconds that it took."""
+
+_WARM_UPS = 2
+_LEAST_TURN_SECONDS = 0.05
+
+
+class Latency(Record):
+    runs: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+
+
+def wall_clock(work: Callable[..., object], *arguments: object) -> Timer:
+    def timer() -> float:
+        start = time.perf_counter()
+        work(*arguments)
+        return time.perf_counter() - start
+
+    return timer
+
+
+def interleave(timers: Mapping[Key, Timer], rounds: int, pause: float = 0.01) -> dict[Key, Latency]:
+    """`pause` lets the last runtime's threads stop spinning before the next one is timed."""
+    for timer in timers.values():
+        for _ in range(_WARM_UPS):
+            timer()
+    keys = list(timers)
+    seconds: dict[Key, list[float]] = {key: [] for key in keys}
+    shuffle = np.random.default_rng(0).permutation
+    for _ in progress.track(range(rounds), "timing"):
+        for key in (keys[index] for index in shuffle(len(keys))):
+            time.sleep(pause)
+            deadline = time.perf_counter() + _LEAST_TURN_SECONDS
+            seconds[key].append(timers[key]())
+            while time.perf_counter() < deadline:
+                seconds[key].append(timers[key]())
+    return {key: _summarize(samples) for key, samples in seconds.items()}
+
+
+def _summarize(seconds: list[float]) -> Latency:
+    p50, p90, p99 = np.percentile(seconds, [50, 90, 99]) * 1000
+    return Latency(runs=len(seconds), p50_ms=p50, p90_ms=p90, p99_ms=p99)

@@ -1,0 +1,49 @@
+"""ONNX Runtime on the CPU."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from vit_deploy.errors import InputError
+from vit_deploy.runtime.threads import thread_count
+
+# Larger batches are no faster on a CPU, and the memory arena never shrinks.
+_LARGEST_BATCH = 8
+
+
+def session_options(threads: int | None) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count(threads)
+    options.log_severity_level = 4  # errors are raised anyway
+    # Idle workers would otherwise spin on, and take the cores from decoding or another model.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def open_session(
+    graph: Path | bytes, options: onnxruntime.SessionOptions
+) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class OnnxRuntime:
+    name = "onnxruntime"
+
+    def __init__(self, graph: Path | bytes, threads: int | None = None) -> None:
+        self._session: onnxruntime.InferenceSession | None = open_session(
+            graph, session_options(threads)
+        )
+        self._input = self._session.get_inputs()[0].name
+
+    def run(self, batch: NDArray[Any]) -> NDArray[np.float32]:
+        session = self._session
+        if session is None:
+            raise InputError("This model is closed. Load it again.")
+        parts = np.split(batch, range(_LARGEST_BATCH, len(batch), _LARGEST_BATCH))
+        return np.concatenate([session.run(None, {self._input: part})[0] for part in parts])
+
+    def close(self) -> None:
+        self._session = None

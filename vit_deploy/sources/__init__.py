@@ -1,0 +1,1 @@
+"""Import checkpoints into the one model, without the libraries that wrote them."""
