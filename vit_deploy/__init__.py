@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from vit_deploy.errors import (
     BundleError,
     DamagedBundleError,
+    DeviceError,
     GateError,
     ImageError,
     InputError,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from vit_deploy.measure.benchmark import bench
     from vit_deploy.measure.verification import verify
     from vit_deploy.runtime.answers import Prediction
+    from vit_deploy.runtime.gpu.engines import build_engines
     from vit_deploy.runtime.loading import load
     from vit_deploy.runtime.model import Model
 
@@ -30,6 +32,7 @@ _HOMES = {
     "Model": "runtime.model",
     "Prediction": "runtime.answers",
     "bench": "measure.benchmark",
+    "build_engines": "runtime.gpu.engines",
     "export": "api",
     "inspect": "api",
     "load": "runtime.loading",
@@ -39,6 +42,7 @@ _HOMES = {
 __all__ = [
     "BundleError",
     "DamagedBundleError",
+    "DeviceError",
     "GateError",
     "ImageError",
     "InputError",
@@ -48,6 +52,7 @@ __all__ = [
     "UnavailableError",
     "VitDeployError",
     "bench",
+    "build_engines",
     "export",
     "inspect",
     "load",

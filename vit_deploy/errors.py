@@ -31,6 +31,10 @@ class UnavailableError(VitDeployError):
     """A library or device that this machine lacks."""
 
 
+class DeviceError(VitDeployError):
+    """A CUDA or TensorRT call that failed."""
+
+
 class GateError(VitDeployError):
     """A model whose answers are too far from the reference."""
 

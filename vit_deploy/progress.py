@@ -15,7 +15,8 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 _stream: ContextVar[TextIO | None] = ContextVar("stream", default=None)
-_BAR = "{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} done, {remaining} left"
+_LOG_INTERVAL_SECONDS = 30
+_BAR = "  {desc}: {percentage:3.0f}%|{bar:24}| {elapsed} done, {remaining} left"
 
 
 @contextlib.contextmanager
@@ -45,20 +46,23 @@ def step(title: str) -> Iterator[None]:
 def counting(title: str, total: float) -> Iterator[Callable[[float], object]]:
     """Yields a function that advances the bar. A log gets a line now and then instead."""
     stream = _stream.get()
-    live = stream is not None and stream.isatty()
-    with tqdm(
-        desc=f"  {title}",
-        total=total,
-        file=stream,
-        disable=stream is None,
-        leave=False,
-        delay=1 if live else 15,
-        mininterval=0.2 if live else 30,
-        maxinterval=60,
-        smoothing=0,
-        bar_format=_BAR if live else _BAR + "\n",
-    ) as bar:
-        yield bar.update
+    if stream is not None and stream.isatty():
+        with tqdm(
+            None, title, total, leave=False, file=stream, delay=1, smoothing=0, bar_format=_BAR
+        ) as bar:
+            yield bar.update
+        return
+    start = said = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, said
+        done, now = done + amount, time.monotonic()
+        if now - said > _LOG_INTERVAL_SECONDS and done < total:
+            said = now
+            say(tqdm.format_meter(done, total, now - start, prefix=title, bar_format=_BAR))
+
+    yield advance
 
 
 def track(items: Collection[T], title: str) -> Iterator[T]:

@@ -21,6 +21,8 @@ ENGINES = "engines"
 # A plain name has no separator, so a manifest cannot point outside its bundle.
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
 Device = Literal["cpu", "cuda"]
+Schedule = dict[int, int]
+"""How many tokens are kept after the attention of a block. Blocks count from 0."""
 
 
 class File(Record):
@@ -35,6 +37,8 @@ class Origin(Record):
     revision: str | None = None
     weights_sha256: str = ""
     random_weights: bool = False
+    equal_to: str | None = None
+    """The library, or live module, whose own outputs the import was checked against."""
     options: dict[str, Any] = Field(default_factory=dict)
     """What the user said about the checkpoint, to import it again in the same way."""
 
@@ -81,24 +85,17 @@ class Gate(Record):
         return text
 
 
-class Schedule(Record):
-    """What a -fast variant keeps, by block number. A block that is not named keeps everything."""
-
-    tokens: dict[int, int] = Field(default_factory=dict)
-    neurons: dict[int, int] = Field(default_factory=dict)
-    heads: dict[int, int] = Field(default_factory=dict)
-
-
 class Candidate(Record):
     """A schedule that the search weighed, scored on the search's own images."""
 
     schedule: Schedule
     latency_ms: float
     speedup: float
-    """Over the same model with nothing removed."""
+    """Over the same model with all its tokens."""
     parity: Parity
+    """In float; only the chosen candidate is repaired."""
     expected: float
-    """The agreement or mean cosine to expect on new images."""
+    """The agreement or mean cosine to expect on new images, once repaired and quantized."""
     chosen: bool = False
 
 
@@ -129,6 +126,8 @@ class Manifest(Record):
     preprocessing: Preprocessing
     input: Input
     output: Output
+    max_batch: int
+    """Of TensorRT engines, unless another is asked for."""
     variants: Annotated[list[Variant], Field(min_length=1)]
     """Fastest first."""
     left_out: dict[str, str] = Field(default_factory=dict)

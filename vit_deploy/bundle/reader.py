@@ -48,9 +48,13 @@ class Bundle:
             try:
                 found = fingerprint(path)
             except OSError as error:
-                raise DamagedBundleError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from error
+                raise DamagedBundleError(
+                    f"Cannot read {path}: {error.strerror}. {_REMEDY}"
+                ) from error
             if found != self.manifest.files[name]:
-                raise DamagedBundleError(f"{path} does not match its hash: it is damaged. {_REMEDY}")
+                raise DamagedBundleError(
+                    f"{path} does not match its hash: it is damaged. {_REMEDY}"
+                )
             self._checked.add(name)
         return path
 
@@ -67,13 +71,15 @@ class Bundle:
     def labels(self) -> list[str] | None:
         return json.loads(self.path(LABELS).read_bytes()) if LABELS in self.manifest.files else None
 
-    def variant(self, name: str) -> Variant:
-        for variant in self.manifest.variants:
-            if variant.name == name:
-                return variant
-        reason = f" It was left out: {self.manifest.left_out[name]}" if name in self.manifest.left_out else ""
-        names = ", ".join(variant.name for variant in self.manifest.variants)
-        raise InputError(f"{self.folder} has no variant '{name}'; choose from {names}.{reason}")
+    def variant(self, name: str, device: Device | None = None) -> Variant:
+        choices = {v.name: v for v in (self.variants(device) if device else self.manifest.variants)}
+        if name not in choices:
+            where = f" for the device '{device}'" if device else ""
+            raise InputError(
+                f"{self.folder} has no variant '{name}'{where}; choose from {', '.join(choices)}. "
+                f"{self.manifest.left_out.get(name, '')}".strip()
+            )
+        return choices[name]
 
     def variants(self, device: Device) -> list[Variant]:
         """The variants made for a device, fastest first."""

@@ -50,7 +50,9 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def _check_replaceable(target: Path) -> None:
     if os.path.ismount(target) or target == Path.cwd().resolve():
-        raise InputError(f"{target} cannot be replaced in one step. Export to a new folder inside it.")
+        raise InputError(
+            f"{target} cannot be replaced in one step. Export to a new folder inside it."
+        )
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return
     try:

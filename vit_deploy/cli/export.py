@@ -14,9 +14,13 @@ def _option(metavar: str, text: str) -> Any:
 
 def export(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(help="Hub id, folder, checkpoint file or recipe (.toml).")],
+    source: Annotated[
+        str, typer.Argument(help="Hub id, folder, checkpoint file or recipe (.toml).")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle folder to write.")],
-    images: Annotated[str | None, _option("DIR", "Your pictures, to calibrate and gate on.")] = None,
+    images: Annotated[
+        str | None, _option("DIR", "Your pictures, to calibrate and gate on.")
+    ] = None,
     labels: Annotated[str | None, _option("CSV", "Rows of file,label, to report top-1.")] = None,
     min_agreement: Annotated[
         str | None, _option("SHARE", "Add -fast variants that agree with FP32 this often: 0.95.")
@@ -24,7 +28,9 @@ def export(
     min_cosine: Annotated[
         str | None, _option("COSINE", "The same budget for embeddings, as a mean cosine: 0.97.")
     ] = None,
-    target: Annotated[str | None, _option("cpu,gpu", "Default: cpu, and gpu with TensorRT.")] = None,
+    target: Annotated[
+        str | None, _option("cpu,gpu", "Default: cpu, and gpu with TensorRT.")
+    ] = None,
     variants: Annotated[str | None, _option("A,B", "Write only these variants.")] = None,
     input: Annotated[str | None, _option("uint8|float", "float takes normalized NCHW.")] = None,
     max_batch: Annotated[str | None, _option("N", "Largest batch of TensorRT engines: 32.")] = None,

@@ -16,15 +16,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (export.export, use.verify, use.bench, use.predict, use.inspect):
+for command in (export.export, use.verify, use.bench, use.predict, use.engine, use.inspect):
     app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
     if "--verbose" not in (sys.argv if arguments is None else arguments):
-        # Native libraries read these once, on import.
-        os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-        os.environ.setdefault("ORT_LOGGING_LEVEL", "3")
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # read once, on import
     try:
         app(arguments, prog_name="vit-deploy")
     except (VitDeployError, OSError) as error:

@@ -1,5 +1,6 @@
 """Results as terminal tables. Markup is off, so that labels and file names stay text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,10 +18,16 @@ _LOG_WIDTH = 140
 
 
 def show_manifest(manifest: "Manifest", folder: Path) -> None:
-    model, graph_input, output = manifest.model, manifest.input, manifest.output
+    origin, model, graph_input, output = (
+        manifest.origin,
+        manifest.model,
+        manifest.input,
+        manifest.output,
+    )
     _print(
         f"Bundle         {folder} (format {manifest.format_version})",
-        f"Source         {manifest.origin.describe()}",
+        f"Source         {origin.describe()}"
+        + (f", equal to {origin.equal_to}" if origin.equal_to else ""),
         f"Model          {model['depth']} blocks, width {model['width']}, {model['heads']} heads, "
         f"patch {model['patch_size']}, {model['activation']}, {model['pooling']} pooling",
         f"Preprocessing  {manifest.preprocessing.describe()}",
@@ -32,13 +39,17 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
     _table(
         ("variant", "size", "gate passed, against PyTorch FP32"),
         (
-            (v.name, _megabytes(sum(manifest.files[f].bytes for f in v.graph_files)), v.gate.describe())
+            (
+                v.name,
+                _megabytes(sum(manifest.files[f].bytes for f in v.graph_files)),
+                v.gate.describe(),
+            )
             for v in manifest.variants
         ),
     )
     for variant in manifest.variants:
         if variant.float_layers:
-            _print(f"{variant.name} keeps these layers in float: {', '.join(variant.float_layers)}")
+            _print(f"{variant.name} keeps in float: {_by_kind(variant.float_layers)}")
     for name, reason in manifest.left_out.items():
         _print(f"{name} was left out: {reason}")
     if manifest.candidates:
@@ -51,7 +62,7 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
                     f"{each.latency_ms:.1f}",
                     f"{each.speedup:.2f}×",
                     f"{'cosine' if each.parity.kl is None else 'agreement'} {each.expected:.3f}",
-                    " ".join(f"{block}:{count}" for block, count in each.schedule.tokens.items()),
+                    " ".join(f"{block}:{count}" for block, count in each.schedule.items()),
                 )
                 for each in manifest.candidates
             ),
@@ -75,7 +86,10 @@ def show_benchmark(result: "Benchmark") -> None:
         (
             (
                 *(row.variant, row.backend, str(row.batch)),
-                *(f"{ms:.1f}" for ms in (row.model.p50_ms, row.model.p90_ms, row.model.p99_ms)),
+                *(
+                    f"{ms:.{1 if ms >= 10 else 2}f}"
+                    for ms in (row.model.p50_ms, row.model.p90_ms, row.model.p99_ms)
+                ),
                 f"{row.images_per_second:.1f}",
                 f"{row.file_to_answer.p50_ms:.1f}",
                 f"{row.load_seconds:.2f}",
@@ -91,6 +105,15 @@ def show_benchmark(result: "Benchmark") -> None:
         f"File to answer is the median for {result.image}.",
         *result.notes,
     )
+
+
+def _by_kind(layers: list[str]) -> str:
+    blocks: dict[str, list[int]] = {}
+    for layer in layers:
+        if in_block := re.fullmatch(r"blocks\.(\d+)\.(.*)", layer):
+            blocks.setdefault(in_block[2], []).append(int(in_block[1]))
+    grouped = [f"{kind} of blocks {' '.join(map(str, sorted(n)))}" for kind, n in blocks.items()]
+    return "; ".join([*(layer for layer in layers if not layer.startswith("blocks.")), *grouped])
 
 
 def _megabytes(size: int | None) -> str:

@@ -13,23 +13,28 @@ import vit_deploy
 from vit_deploy.errors import InputError
 
 Bundle = Annotated[Path, typer.Argument(help="The folder that `export` wrote.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="Default: the cores this process may use.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Default: the cores this process may use.")
+]
 Json = Annotated[
     str | None, typer.Option("--json", metavar="FILE", help="Write JSON; - is standard output.")
+]
+Require = Annotated[
+    list[str] | None, typer.Option(metavar="BACKEND", help="Fail if this one is skipped: tensorrt.")
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show what libraries print.")]
 
 
 def verify(
     bundle: Bundle,
-    images: Annotated[Path | None, typer.Option(help="Run the gates on these pictures too.")] = None,
+    images: Annotated[
+        Path | None, typer.Option(help="Run the gates on these pictures too.")
+    ] = None,
     labels: Annotated[Path | None, typer.Option(help="Rows of file,label, for top-1.")] = None,
     against: Annotated[
         str | None, typer.Option(metavar="SOURCE", help="The checkpoint as it is today.")
     ] = None,
-    require: Annotated[
-        list[str] | None, typer.Option(metavar="BACKEND", help="Fail if this is skipped.")
-    ] = None,
+    require: Require = None,
     threads: Threads = None,
     json_file: Json = None,
     verbose: Verbose = False,
@@ -58,6 +63,7 @@ def bench(
     threads: Threads = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each variant gets.")] = 15,
     image: Annotated[Path | None, typer.Option(help="The file for 'file to answer'.")] = None,
+    require: Require = None,
     json_file: Json = None,
     verbose: Verbose = False,
 ) -> None:
@@ -68,7 +74,9 @@ def bench(
         raise InputError(f"--batch takes numbers such as 1,8, not '{batch}'.")
     sizes = [int(size) for size in batch.split(",")]
     with _working(verbose):
-        result = vit_deploy.bench(bundle, batch=sizes, threads=threads, rounds=rounds, image=image)
+        result = vit_deploy.bench(
+            bundle, batch=sizes, threads=threads, rounds=rounds, image=image, require=require or ()
+        )
     if json_file != "-":
         tables.show_benchmark(result)
     _write_json(result, json_file)
@@ -86,7 +94,9 @@ def predict(
 ) -> None:
     """Classify or embed pictures. Exits with 2, after the rest, if one is unreadable."""
     failures = 0
-    with vit_deploy.load(bundle, variant, device, threads) as model, _open(json_file) as stream:
+    with _working(verbose):
+        model = vit_deploy.load(bundle, variant, device, threads)
+    with model, _open(json_file) as stream:
         if model.manifest.origin.random_weights:
             print(f"Note: {model.manifest.origin.describe()}", file=sys.stderr)
         for row in model.predict_files(paths, top_k):
@@ -98,6 +108,23 @@ def predict(
             elif not row.error:
                 print(row.describe(), flush=True)
     raise typer.Exit(2 if failures else 0)
+
+
+def engine(
+    bundle: Bundle,
+    variant: Annotated[list[str] | None, typer.Option(help="Default: every GPU variant.")] = None,
+    max_batch: Annotated[int | None, typer.Option(help="Default: the export's, or 32.")] = None,
+    arch: Annotated[
+        str | None, typer.Option(metavar="sm89", help="Build ahead of time, with tensorrt-rtx.")
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Build TensorRT engines for this machine's GPU, or for a named architecture."""
+    with _working(verbose):
+        paths = vit_deploy.build_engines(
+            bundle, variants=variant or (), max_batch=max_batch, arch=arch
+        )
+    print(*paths, sep="\n")
 
 
 def inspect(bundle: Bundle, json_file: Json = None) -> None:

@@ -35,7 +35,9 @@ def _coding(values: Range) -> _Coding:
     if values.floor == 0:
         return _Coding(1 / 255, 0, _TINY, signed=False)
     above = 255 - _ACTIVATION_ZERO
-    return _Coding(1 / above, _ACTIVATION_ZERO, values.floor * above / _ACTIVATION_ZERO, signed=False)
+    return _Coding(
+        1 / above, _ACTIVATION_ZERO, values.floor * above / _ACTIVATION_ZERO, signed=False
+    )
 
 
 def write_int8(model: ir.Model, plan: Plan) -> ir.Model:

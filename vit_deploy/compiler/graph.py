@@ -1,5 +1,7 @@
 """What the ONNX passes share: adding nodes, finding linear layers, and saving."""
 
+import contextlib
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-# The oldest runtimes that bundles must load in are ONNX Runtime 1.20 and TensorRT 10.
+# The oldest runtimes that bundles must load in are ONNX Runtime 1.23 and TensorRT 10.
 OPSET = 21
 IR_VERSION = 10
 _PROTOBUF_LIMIT = 2**31 - 2**26
@@ -44,6 +46,7 @@ class LinearNodes:
     """The MatMul and Add of one `Linear` of the PyTorch model."""
 
     name: str
+    matmul: ir.Node
     input: ir.Value
     output: ir.Value
 
@@ -58,7 +61,9 @@ def linear_layers(graph: ir.Graph) -> Iterator[LinearNodes]:
         source, weight = node.inputs
         if source is not None and weight is not None and str(weight.name).endswith(".weight"):
             (add,) = node.outputs[0].consumers()
-            yield LinearNodes(str(weight.name).removesuffix(".weight"), source, add.outputs[0])
+            yield LinearNodes(
+                str(weight.name).removesuffix(".weight"), node, source, add.outputs[0]
+            )
 
 
 def tidy(model: ir.Model) -> ir.Model:
@@ -74,3 +79,11 @@ def save(model: ir.Model, path: Path) -> str | None:
     weights = f"{path.stem}.weights" if large else None
     ir.save(model, path, external_data=weights, size_threshold_bytes=4096)
     return weights
+
+
+@contextlib.contextmanager
+def temporary_file(model: ir.Model) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.onnx")
+        save(model, path)
+        yield path

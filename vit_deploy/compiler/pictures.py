@@ -10,7 +10,14 @@ from vit_deploy.runtime.images import Pixels, read_rgb
 # Samples of scikit-image that are in the public domain or CC0, so that bundles may carry them.
 _PHOTOGRAPHS = (
     *("chelsea.png", "coffee.png", "astronaut.png", "rocket.jpg", "camera.png", "coins.png"),
-    *("hubble_deep_field.jpg", "retina.jpg", "ihc.png", "brick.png", "clock_motion.png", "grass.png"),
+    *(
+        "hubble_deep_field.jpg",
+        "retina.jpg",
+        "ihc.png",
+        "brick.png",
+        "clock_motion.png",
+        "grass.png",
+    ),
 )
 _CLOSE_UPS = 4
 
@@ -44,5 +51,7 @@ def drawing(seed: int, side: int = 448) -> Pixels:
         cv2.ellipse(canvas, box, colour.tolist(), cv2.FILLED)
     for cells in (4, 16, 64, 224):
         noise = random.normal(size=(cells, cells, 1)) + random.normal(0, 0.3, (cells, cells, 3))
-        canvas += cv2.resize(noise, (side, side), interpolation=cv2.INTER_CUBIC) * random.uniform(0, 16)
+        canvas += cv2.resize(noise, (side, side), interpolation=cv2.INTER_CUBIC) * random.uniform(
+            0, 16
+        )
     return canvas.clip(0, 255).astype(np.uint8)

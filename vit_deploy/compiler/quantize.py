@@ -6,7 +6,6 @@ Only the inputs of linear layers are quantized: the residual stream reaches the 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from vit_deploy.compiler.calibration import Statistics, observe
@@ -18,7 +17,13 @@ from vit_deploy.model.stem import PIXEL_CENTRE
 # A rotated, normalized token is close to a standard normal in every channel.
 _NORMALIZED_PEAK = 4.5
 _ATTENTION_HEADROOM = 1.5
-_ACTIVATION_FLOOR = {"gelu": 0.17, "gelu_tanh": 0.171, "quick_gelu": 0.164, "relu": 0, "silu": 0.279}
+_ACTIVATION_FLOOR = {
+    "gelu": 0.17,
+    "gelu_tanh": 0.171,
+    "quick_gelu": 0.164,
+    "relu": 0,
+    "silu": 0.279,
+}
 
 
 @dataclass(frozen=True, eq=False)

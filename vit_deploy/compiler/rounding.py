@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 64
+_LEAST_HALF = torch.finfo(torch.float16).tiny  # smaller scales may be flushed to zero
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,23 @@ class Grid:
     limit: float
     dtype: torch.dtype
     nearest: Callable[[Tensor], Tensor]
+    half_scales: bool = False
+    """An FP16 graph stores its scales in FP16 too."""
+
+    def scale_for(self, peak: Tensor) -> Tensor:
+        scale = torch.where(peak > 0, peak, 1.0) / self.limit
+        return scale.half().clamp_min(_LEAST_HALF).float() if self.half_scales else scale
 
 
 # x86 without VNNI adds two u8×s8 products in 16 bits: 2 × 255 × 63 is the most that fits.
 INT7 = Grid(63, torch.int8, lambda x: x.round().clamp(-63, 63))
-INT8 = Grid(127, torch.int8, lambda x: x.round().clamp(-127, 127))
-FP8 = Grid(448, torch.float8_e4m3fn, lambda x: x.clamp(-448, 448).to(torch.float8_e4m3fn).float())
+INT8 = Grid(127, torch.int8, lambda x: x.round().clamp(-127, 127), half_scales=True)
+FP8 = Grid(
+    448,
+    torch.float8_e4m3fn,
+    lambda x: x.clamp(-448, 448).to(torch.float8_e4m3fn).float(),
+    half_scales=True,
+)
 
 
 class Rounder:
@@ -42,8 +54,7 @@ class Rounder:
 
     def round(self, weight: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
         """Return grid values [inputs, outputs] and a scale for each output."""
-        peak = weight.abs().amax(0)
-        scale = torch.where(peak > 0, peak, 1.0) / grid.limit
+        scale = grid.scale_for(weight.abs().amax(0))
         wanted = weight[self.order] / scale
         errors, rounded = torch.zeros_like(wanted), torch.empty_like(wanted)
         for start in range(0, len(wanted), _BLOCK):

@@ -1,4 +1,4 @@
-"""Rank the quantized layers by how much each one's error moves the model's outputs."""
+"""How much each quantized layer's error moves the model's outputs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,10 +15,10 @@ from vit_deploy.model import ViT
 RoundInput = Callable[[Tensor, Range], Tensor]
 
 
-def most_sensitive_first(
+def harm_by_layer(
     model: ViT, plan: Plan, round_input: RoundInput, inputs: Tensor, kind: OutputKind
-) -> list[str]:
-    """One backward pass prices every layer at once, to first order."""
+) -> dict[str, float]:
+    """The divergence that each layer adds, largest first. One backward pass prices them all."""
     harm = dict.fromkeys(plan, 0.0)
     generator = torch.Generator().manual_seed(0)
 
@@ -27,7 +27,7 @@ def most_sensitive_first(
         error = layer(round_input(arguments[0].detach(), layer.input)) - output.detach()
 
         def price(gradient: Tensor) -> None:
-            harm[name] += float((gradient * error).sum(-1).square().sum())
+            harm[name] += float((gradient * error).sum(-1).square().sum()) / 2 / len(inputs)
 
         output.requires_grad_().register_hook(price)
 
@@ -37,4 +37,4 @@ def most_sensitive_first(
     for image in progress.track(inputs.split(1), "finding sensitive layers"):
         with torch.enable_grad():
             random_view(watched(image), kind, generator).backward()
-    return sorted(harm, key=harm.__getitem__, reverse=True)
+    return dict(sorted(harm.items(), key=lambda item: -item[1]))

@@ -20,6 +20,9 @@ class UserImages:
     inputs: Array
     labels: Array | None
 
+    def first(self, count: int) -> "UserImages":
+        return UserImages(self.inputs[:count], None if self.labels is None else self.labels[:count])
+
 
 def draw_images(
     folder: Path, table: Path | None, classes: Classes, read: Preprocessor, most: int, seed: int

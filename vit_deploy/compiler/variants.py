@@ -5,21 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Gate, Schedule, Variant
 from vit_deploy.bundle.parity import Limit, OutputKind, compare
 from vit_deploy.compiler.graph import save
-from vit_deploy.compiler.graphs import PRECISIONS, Graphs
+from vit_deploy.compiler.graphs import Graphs, is_for_gpu
 from vit_deploy.compiler.samples import Array, Samples, run_in_chunks
-from vit_deploy.compiler.sensitivity import most_sensitive_first
 from vit_deploy.errors import GateError
 from vit_deploy.measure.gates import judge
 from vit_deploy.measure.limits import gate_limit, widened
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 
-_SENSITIVITY_IMAGES = 12
 # With more than this share of its weights in float, a model no longer deserves its name.
 _MOST_FLOAT = 0.5
 
@@ -33,17 +30,17 @@ class VariantWriter:
     def write(self, precision: str, graphs: Graphs, samples: Samples) -> Variant:
         """Keep more and more of the most sensitive layers in float, until the gate passes."""
         limit = gate_limit(precision, self.kind, on_probes=samples is self.probes)
-        for float_layers in self._fallbacks(precision, graphs, samples):
+        for float_layers in _fallbacks(precision, graphs, samples):
             try:
                 return self.write_once(precision, graphs, samples, limit, float_layers)
             except GateError as error:
                 miss = error
                 progress.say(str(miss))
-        if not float_layers:
+        if not graphs.plan(precision):
             raise miss
         raise GateError(
-            f"{miss} That is with its {len(float_layers)} most sensitive layers in float. "
-            "Calibrate on your own pictures with --images, or leave it out with --variants."
+            f"{miss} That is with {len(float_layers)} layers kept in float. Calibrate on your own "
+            "pictures with --images, or choose other --variants."
         )
 
     def write_once(
@@ -71,7 +68,7 @@ class VariantWriter:
         distance = usual.measured(compare(self.probes.reference, on_probes, self.kind))
         return Variant(
             name=name,
-            device=PRECISIONS[precision].device,
+            device="cuda" if is_for_gpu(name) else "cpu",
             graph=path.name,
             weights=weights,
             probe_outputs=f"probes.{name}.npy",
@@ -84,22 +81,26 @@ class VariantWriter:
     def _gate(self, path: Path, samples: Samples, limit: Limit) -> tuple[Gate, Array]:
         run = OnnxRuntime(path).run
         on_probes = run_in_chunks(run, self.probes.inputs, "probes")
-        outputs = on_probes if samples is self.probes else run_in_chunks(run, samples.inputs, "gate")
+        outputs = (
+            on_probes if samples is self.probes else run_in_chunks(run, samples.inputs, "gate")
+        )
         gate = judge(samples.reference, outputs, self.kind, limit, samples.origin, samples.labels)
         return gate, on_probes
 
-    def _fallbacks(self, precision: str, graphs: Graphs, samples: Samples) -> Iterator[list[str]]:
-        yield []
-        plan = graphs.plan(precision)
-        if not plan:
-            return
-        inputs = torch.from_numpy(samples.inputs[:_SENSITIVITY_IMAGES])
-        round_input = PRECISIONS[precision].round_input
-        ranked = most_sensitive_first(graphs.model, plan, round_input, inputs, self.kind)
-        sizes = np.cumsum([plan[name].weight.numel() for name in ranked])
-        most = int((sizes <= _MOST_FLOAT * sizes[-1]).sum())
-        count = 0
-        while count < most:
-            count = min(max(count + 1, count * 8 // 5), most)
-            progress.say(f"Keeping the {count} most sensitive of {len(plan)} layers in float.")
-            yield ranked[:count]
+
+def _fallbacks(precision: str, graphs: Graphs, samples: Samples) -> Iterator[list[str]]:
+    always = graphs.always_float(precision)
+    plan = {name: layer for name, layer in graphs.plan(precision).items() if name not in always}
+    if always and not plan:
+        raise GateError(f"{precision} needs --images: no layer of this model has a known range.")
+    yield always
+    if not plan:
+        return
+    ranked = list(graphs.harm(precision, plan, samples.inputs))
+    sizes = np.cumsum([plan[name].weight.numel() for name in ranked])
+    most = int((sizes <= _MOST_FLOAT * sizes[-1]).sum())
+    count = 0
+    while count < most:
+        count = min(max(count + 1, count * 8 // 5), most)
+        progress.say(f"Keeping the {count} most sensitive of {len(plan)} layers in float.")
+        yield always + ranked[:count]

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import psutil
 
-from vit_deploy.bundle.manifest import PROBE_INPUTS
+from vit_deploy.bundle.manifest import PROBE_INPUTS, Schedule
 from vit_deploy.bundle.reader import Bundle
 from vit_deploy.errors import UnavailableError
 from vit_deploy.extras import needs
-from vit_deploy.runtime.loading import open_backend
+from vit_deploy.runtime.backends import Backend
+from vit_deploy.runtime.loading import BACKENDS, backends_for, open_backend
 from vit_deploy.runtime.model import Model
 
 
@@ -22,12 +23,22 @@ class Contender(NamedTuple):
     backend: str
 
     def load(self, bundle: Bundle, threads: int) -> Model:
-        if not self.backend.startswith("pytorch"):
-            backend = open_backend(self.backend, bundle, bundle.variant(self.variant), threads)
-            return Model(bundle, self.variant, backend, threads)
+        return Model(bundle, self.variant, self._open(bundle, threads), threads)
+
+    @property
+    def in_bundle(self) -> bool:
+        return self.backend in BACKENDS
+
+    def _open(self, bundle: Bundle, threads: int) -> Backend:
+        if self.in_bundle:
+            return open_backend(self.backend, bundle, bundle.variant(self.variant), threads)
         with needs("export", "Timing PyTorch"):
-            from vit_deploy.measure.pytorch import PyTorchEager
-        return Model(bundle, self.variant, PyTorchEager(bundle.manifest, threads), threads)
+            from vit_deploy.measure.pytorch import PyTorchCuda, PyTorchEager
+        if self.backend == PyTorchEager.name:
+            return PyTorchEager(bundle.manifest, threads)
+        return PyTorchCuda(
+            bundle.manifest, _schedule(bundle) if self.variant.endswith("-fast") else {}
+        )
 
     def footprint(self, bundle: Bundle, threads: int) -> tuple[float, float]:
         """The seconds to load, and the peak bytes of a process that loads and runs one image."""
@@ -41,8 +52,18 @@ class Contender(NamedTuple):
 
 
 def contenders(bundle: Bundle) -> list[Contender]:
-    variants = [Contender(variant.name, "onnxruntime") for variant in bundle.manifest.variants]
-    return [*variants, Contender("fp32", "pytorch")]
+    """Each variant on the backend that it was made for, and PyTorch."""
+    variants = [Contender(v.name, backends_for(v)[-1]) for v in bundle.manifest.variants]
+    on_cuda = ["fp16", "fp16-fast"] if _schedule(bundle) else ["fp16"]
+    return [
+        *variants,
+        Contender("fp32", "pytorch"),
+        *(Contender(v, "pytorch-cuda") for v in on_cuda),
+    ]
+
+
+def _schedule(bundle: Bundle) -> Schedule:
+    return next((variant.schedule for variant in bundle.manifest.variants if variant.schedule), {})
 
 
 def _peak_bytes() -> int:

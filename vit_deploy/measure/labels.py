@@ -62,7 +62,9 @@ def _from_folders(folder: Path, files: Sequence[Path], classes: Classes) -> list
     if len(synsets) == classes.count:  # ImageNet numbers its classes in this order
         meanings |= {name: {index} for index, name in enumerate(synsets)}
     if unclear := [name for name, indices in meanings.items() if len(indices) != 1]:
-        progress.say(f"No top-1 is reported: the folder '{unclear[0]}' is not named after one class.")
+        progress.say(
+            f"No top-1 is reported: the folder '{unclear[0]}' is not named after one class."
+        )
         return None
     return [min(meanings[name]) for name in names]
 
@@ -72,7 +74,9 @@ def _from_table(table: Path, classes: Classes) -> dict[str, int]:
     # The right delimiter is the one that leaves image names in cells of their own.
     readings = [_rows(text, delimiter) for delimiter in ",;\t|"]
     rows = max(readings, key=lambda rows: sum(len(r) > 1 and any(map(_is_image, r)) for r in rows))
-    first = next((n for n, row in enumerate(rows) if len(row) > 1 and any(map(_is_image, row))), None)
+    first = next(
+        (n for n, row in enumerate(rows) if len(row) > 1 and any(map(_is_image, row))), None
+    )
     if first is None:
         raise InputError(f"{table} names no image. Write one row per image: file,label.")
     file_column = next(n for n, cell in enumerate(rows[first]) if _is_image(cell))

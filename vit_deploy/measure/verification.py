@@ -15,13 +15,19 @@ from vit_deploy.bundle.manifest import PREPROCESS, PROBE_INPUTS, PYTORCH_OUTPUTS
 from vit_deploy.bundle.parity import Floats, Limit, Parity, compare
 from vit_deploy.bundle.reader import Bundle, PathLike
 from vit_deploy.bundle.schema import Record
-from vit_deploy.errors import DamagedBundleError, GateError, InputError, UnavailableError
+from vit_deploy.errors import (
+    DamagedBundleError,
+    DeviceError,
+    GateError,
+    InputError,
+    UnavailableError,
+)
 from vit_deploy.extras import needs
 from vit_deploy.measure.gates import judge
 from vit_deploy.measure.labels import Classes, true_classes
 from vit_deploy.measure.limits import EXACT, gate_limit
 from vit_deploy.runtime.images import find_images
-from vit_deploy.runtime.loading import BACKENDS, backends_for, open_backend
+from vit_deploy.runtime.loading import backends_for, check_backend_names, open_backend
 from vit_deploy.runtime.preprocess import Preprocessor
 from vit_deploy.runtime.self_test import self_test
 
@@ -76,8 +82,7 @@ def verify(
     """A failed check, damage included, is in the result; only bad input raises."""
     if labels is not None and images is None:
         raise InputError("--labels needs --images.")
-    if unknown := set(require) - set(BACKENDS):
-        raise InputError(f"There is no backend '{min(unknown)}'. Choose from {', '.join(BACKENDS)}.")
+    check_backend_names(require)
     try:
         opened = Bundle(bundle)
         for name in opened.manifest.files:
@@ -92,7 +97,9 @@ def verify(
         checks += found
     new = None
     if images is not None and all(check.status == "passed" for check in checks):
-        found_images = _find(opened, Path(images), None if labels is None else Path(labels), threads)
+        found_images = _find(
+            opened, Path(images), None if labels is None else Path(labels), threads
+        )
         new = found_images, found_images.outputs(run_source or _fp32(opened, threads), "reference")
     for variant in progress.track(opened.manifest.variants, "verifying"):
         for backend in backends_for(variant):
@@ -115,7 +122,7 @@ def _check_variant(
 ) -> Iterator[Check]:
     try:
         backend = open_backend(backend_name, bundle, variant, threads)
-    except (UnavailableError, GateError) as error:
+    except (UnavailableError, GateError, DeviceError) as error:
         status: Status = "skipped" if isinstance(error, UnavailableError) else "failed"
         yield Check(name="self-test", status=status, detail=str(error))
         return
@@ -125,7 +132,9 @@ def _check_variant(
         if new is not None:
             images, reference = new
             kind = bundle.manifest.output.kind
-            limit = variant.gate.limit if variant.schedule else gate_limit(variant.name, kind, False)
+            limit = (
+                variant.gate.limit if variant.schedule else gate_limit(variant.name, kind, False)
+            )
             outputs = images.outputs(backend.run, variant.name)
             gate = judge(reference, outputs, kind, limit, "user images", images.labels)
             yield _check("images", gate.passed, gate.describe(), gate.parity)
@@ -135,11 +144,10 @@ def _check_source(bundle: Bundle, against: Any) -> tuple[Run | None, list[Check]
     with needs("export", "--against"):
         import torch
 
-        from vit_deploy.sources.options import SourceOptions
-        from vit_deploy.sources.source import load_source
+        from vit_deploy.sources.source import load_again
 
     manifest = bundle.manifest
-    source = load_source(against, SourceOptions(**manifest.origin.options))
+    source = load_again(against, manifest)
     if source.preprocessing != manifest.preprocessing:
         theirs, ours = source.preprocessing.describe(), manifest.preprocessing.describe()
         return None, [_check("source", False, f"it now takes {theirs}; the bundle takes {ours}")]
@@ -160,14 +168,18 @@ def _find(bundle: Bundle, folder: Path, table: Path | None, threads: int | None)
     files = list(find_images(folder))
     if not files:
         raise InputError(f"{folder} holds no image. Give --images a folder of pictures.")
-    labels = true_classes(folder, files, table, Classes(bundle.labels(), bundle.manifest.output.size))
+    labels = true_classes(
+        folder, files, table, Classes(bundle.labels(), bundle.manifest.output.size)
+    )
     read = Preprocessor(bundle.path(PREPROCESS), threads)
     return _Images(files, None if labels is None else np.array(labels), read)
 
 
 def _fp32(bundle: Bundle, threads: int | None) -> Run:
     if all(variant.name != "fp32" for variant in bundle.manifest.variants):
-        raise InputError("New images need a reference, and this bundle has no fp32. Add --against SOURCE.")
+        raise InputError(
+            "New images need a reference, and this bundle has no fp32. Add --against SOURCE."
+        )
     return open_backend("onnxruntime", bundle, bundle.variant("fp32"), threads).run
 
 

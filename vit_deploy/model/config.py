@@ -70,6 +70,11 @@ class ViTConfig:
         return self.pooling not in ("class", "distilled")
 
     @property
+    def merging_blocks(self) -> range:
+        """After the last attention, a class-token head reads no patch any more."""
+        return range(self.depth - (not self.pools_patches))
+
+    @property
     def pooled_width(self) -> int:
         return self.width * (2 if self.pooling in ("distilled", "class+mean") else 1)
 

@@ -32,7 +32,9 @@ class Readout(nn.Module):
         if config.head_width:
             self.head.extend([Linear.random(config.pooled_width, config.head_width), nn.Tanh()])
         if config.classes:
-            self.head.append(Linear.random(config.head_width or config.pooled_width, config.classes))
+            self.head.append(
+                Linear.random(config.head_width or config.pooled_width, config.classes)
+            )
 
     def forward(self, x: Tensor, size: Tensor | None) -> Tensor:
         if self.config.final_norm == "pooled":

@@ -18,10 +18,8 @@ class Normalize(nn.Module):
             torch.tensor(values, device="cpu").expand(config.channels).repeat(config.patch_size**2)
             for values in (config.mean, config.std)
         )
-        self.scale: Tensor
-        self.shift: Tensor
-        self.register_buffer("scale", 1 / (255 * std), persistent=False)
-        self.register_buffer("shift", (PIXEL_CENTRE / 255 - mean) / std, persistent=False)
+        self.scale = nn.Buffer(1 / (255 * std), persistent=False)
+        self.shift = nn.Buffer((PIXEL_CENTRE / 255 - mean) / std, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.scale + self.shift
@@ -31,6 +29,9 @@ class Stem(nn.Module):
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
         self.config = config
+        mean, std = (torch.tensor(values, device="cpu") for values in (config.mean, config.std))
+        self.float_scale = nn.Buffer(255 * std, persistent=False)
+        self.float_shift = nn.Buffer(255 * mean - PIXEL_CENTRE, persistent=False)
         self.normalize: nn.Module = Normalize(config)
         self.patch_embed = Linear.random(config.patch_size**2 * config.channels, config.width)
         self.patch_norm: nn.Module = Norm(config) if config.patch_norm else nn.Identity()
@@ -48,9 +49,9 @@ class Stem(nn.Module):
     def _centred_pixels(self, images: Tensor) -> Tensor:
         if not images.is_floating_point():
             return images.to(self.positions.dtype) - PIXEL_CENTRE
-        scale = images.new_tensor([255 * std for std in self.config.std])
-        shift = images.new_tensor([255 * mean - PIXEL_CENTRE for mean in self.config.mean])
-        return (images.permute(0, 2, 3, 1) * scale + shift).to(self.positions.dtype)
+        return (images.permute(0, 2, 3, 1) * self.float_scale + self.float_shift).to(
+            self.positions.dtype
+        )
 
     def _patches(self, pixels: Tensor) -> Tensor:
         (rows, columns), side = self.config.grid, self.config.patch_size

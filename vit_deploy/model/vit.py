@@ -1,11 +1,13 @@
 """The model: a stem, blocks and a readout."""
 
 import copy
+from collections.abc import Mapping
 
 from torch import Tensor, nn
 
 from vit_deploy.model.config import ViTConfig
-from vit_deploy.model.layers import Attention, Mlp, Norm
+from vit_deploy.model.layers import Attention, Linear, Mlp, Norm
+from vit_deploy.model.merging import TokenMerger
 from vit_deploy.model.readout import Readout
 from vit_deploy.model.stem import Stem
 
@@ -21,7 +23,7 @@ class Block(nn.Module):
         self.attn = Attention(config)
         self.norm2 = Norm(config)
         self.mlp = Mlp(config)
-        self.merge: nn.Module | None = None
+        self.merge: TokenMerger | None = None
         self.outputs: int | None = None  # computes only this many leading tokens
 
     def attend(self, x: Tensor, size: Tensor | None) -> Tensor:
@@ -63,3 +65,12 @@ class ViT(nn.Module):
     def clone(self) -> "ViT":
         """A copy that shares tensors: replace its parameters, never write into them."""
         return copy.deepcopy(self, {id(tensor): tensor for tensor in self.parameters()})
+
+    def merging(self, schedule: Mapping[int, int], describers: Mapping[int, Linear]) -> "ViT":
+        """A copy that keeps `schedule[n]` tokens after the attention of block n."""
+        model, tokens = self.clone(), self.config.tokens
+        for index, keep in sorted(schedule.items()):
+            describe = Linear(describers[index].weight, describers[index].bias)
+            model.blocks[index].merge = TokenMerger(self.config, describe, tokens, keep)
+            tokens = keep
+        return model

@@ -15,7 +15,23 @@ Pixels = NDArray[np.uint8]
 ImageLike = Any
 """A path, encoded bytes, a PIL image, or a uint8 array: [H, W, 3] in RGB order, or [H, W]."""
 
-SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .avif .ppm .pgm".split())
+SUFFIXES = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".webp",
+        ".bmp",
+        ".tif",
+        ".tiff",
+        ".gif",
+        ".avif",
+        ".ppm",
+        ".pgm",
+    ]
+)
 
 
 def read_rgb(image: ImageLike) -> Pixels:
@@ -96,5 +112,7 @@ def _from_pillow(image: Any) -> Pixels:
     if upright.mode.startswith("I;16"):  # Pillow's own conversion clips these
         return _from_array((np.asarray(upright) >> 8).astype(np.uint8))
     if upright.mode in ("I", "F"):
-        raise ImageError(f"A PIL image of mode {upright.mode} has no known range. Convert it to RGB.")
+        raise ImageError(
+            f"A PIL image of mode {upright.mode} has no known range. Convert it to RGB."
+        )
     return _from_array(np.asarray(upright.convert("RGB")))

@@ -1,29 +1,53 @@
 """Choose a variant and a backend, and open them."""
 
+from collections.abc import Collection
+
 from vit_deploy.bundle.manifest import Variant
 from vit_deploy.bundle.reader import Bundle, PathLike
 from vit_deploy.errors import InputError
 from vit_deploy.runtime.backends import Backend
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+from vit_deploy.runtime.backends.tensorrt import TensorRt
+from vit_deploy.runtime.gpu.cuda import Cuda
+from vit_deploy.runtime.gpu.engines import runs_on
 from vit_deploy.runtime.model import Model
 
-BACKENDS = ("onnxruntime",)
+BACKENDS = (OnnxRuntime.name, TensorRt.name)
 
 
 def load(
     bundle: PathLike, variant: str | None = None, device: str = "cpu", threads: int | None = None
 ) -> Model:
-    """Open a bundle. Without `variant`, take the fastest one made for `device`."""
-    if device not in ("cpu", "cuda"):
-        raise InputError(f"There is no device '{device}'. Choose cpu or cuda.")
+    """Open a bundle. Without `variant`, take the fastest one that `device` can run."""
     opened = Bundle(bundle)
-    chosen = opened.variant(variant) if variant else opened.variants("cpu")[0]
-    return Model(opened, chosen.name, open_backend("onnxruntime", opened, chosen, threads), threads)
+    if device == "cpu":
+        chosen = opened.variant(variant) if variant else opened.variants("cpu")[0]
+    elif device == "cuda":
+        chosen = opened.variant(variant, "cuda") if variant else _fastest_for_gpu(opened)
+    else:
+        raise InputError(f"There is no device '{device}'. Choose cpu or cuda.")
+    backend = TensorRt.name if device == "cuda" else OnnxRuntime.name
+    return Model(opened, chosen.name, open_backend(backend, opened, chosen, threads), threads)
 
 
-def backends_for(variant: Variant) -> list[str]:
-    return ["onnxruntime"]
+def backends_for(variant: Variant) -> tuple[str, ...]:
+    """ONNX Runtime runs the GPU graphs too, slowly, which is how they are gated."""
+    return BACKENDS if variant.device == "cuda" else (OnnxRuntime.name,)
 
 
 def open_backend(name: str, bundle: Bundle, variant: Variant, threads: int | None) -> Backend:
+    if name == TensorRt.name:
+        return TensorRt(bundle, variant)
     return OnnxRuntime(bundle.graph(variant), threads)
+
+
+def _fastest_for_gpu(bundle: Bundle) -> Variant:
+    variants, architecture = bundle.variants("cuda"), Cuda().architecture
+    return next((variant for variant in variants if runs_on(variant, architecture)), variants[0])
+
+
+def check_backend_names(names: Collection[str]) -> None:
+    if unknown := set(names) - set(BACKENDS):
+        raise InputError(
+            f"There is no backend '{min(unknown)}'. Choose from {', '.join(BACKENDS)}."
+        )

@@ -56,7 +56,9 @@ def unwrap(state: Mapping[str, Tensor]) -> State:
     """Remove the prefixes that DataParallel, torch.compile and training wrappers add."""
     plain = {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
     if len(plain) < len(state):
-        raise SourceError("The checkpoint holds two models under different prefixes. Save only one.")
+        raise SourceError(
+            "The checkpoint holds two models under different prefixes. Save only one."
+        )
     while (prefix := os.path.commonprefix(list(plain)).partition("."))[1] and len(plain) > 1:
         plain = unwrap({name.removeprefix(f"{prefix[0]}."): value for name, value in plain.items()})
     return plain
@@ -106,7 +108,9 @@ def _is_average(name: str) -> bool:
 def _choose(entries: dict[str, State], wanted: str | None, path: Path) -> State:
     listing = ", ".join(name or "the top level" for name in entries)
     if not entries:
-        raise SourceError(f"{path} holds no model weights. Save model.state_dict() and export that.")
+        raise SourceError(
+            f"{path} holds no model weights. Save model.state_dict() and export that."
+        )
     if wanted is not None and wanted not in entries:
         raise SourceError(f"{path} has no entry '{wanted}'. Its weights are in: {listing}.")
     usual = [name for name in entries if name in ("", *_USUAL_ENTRIES)] or list(entries)

@@ -32,7 +32,9 @@ def describe(module: nn.Module) -> Description:
     epsilons = {part.eps for part in parts if isinstance(part, nn.LayerNorm)}
     found: dict[str, set[Any]] = {"heads": heads, "activation": activations, "norm_eps": epsilons}
     # Where the layers disagree the family decides, and the gate checks that against the module.
-    description = Description({key: min(values) for key, values in found.items() if len(values) == 1})
+    description = Description(
+        {key: min(values) for key, values in found.items() if len(values) == 1}
+    )
     if size := _first(module, "img_size") or _first(module, "image_size"):
         description.settings["image_size"] = pair(size)
     if trained := _first(module, "pretrained_cfg"):

@@ -47,7 +47,9 @@ class SourceOptions(Record):
     @classmethod
     def _share(cls, value: float | str | None) -> float | str | None:
         if isinstance(value, float) and not 0.25 <= value <= 1:
-            raise ValueError("give a share from 0.25 to 1 (resize 256, crop 224 is 0.875), or 'none'")
+            raise ValueError(
+                "give a share from 0.25 to 1 (resize 256, crop 224 is 0.875), or 'none'"
+            )
         return value
 
     @field_validator("image_size", mode="before")

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from vit_deploy.bundle.manifest import Origin
+from vit_deploy.bundle.manifest import Manifest, Origin
 from vit_deploy.bundle.parity import OutputKind
 from vit_deploy.bundle.preprocessing import Preprocessing
 from vit_deploy.errors import InputError, SourceError
@@ -47,12 +47,15 @@ class Source:
     """Where the source library can load this very model from, if it can."""
 
 
-def load_source(source: SourceLike, options: SourceOptions | None = None) -> Source:
-    options = options or SourceOptions()
+def load_source(
+    source: SourceLike, options: SourceOptions | None = None, recorded: Description | None = None
+) -> Source:
+    """`recorded` fills in what neither the options nor the source itself say."""
+    options, recorded = options or SourceOptions(), recorded or Description()
     if isinstance(source, ViT):
         return _from_model(source, type(source).__name__, options)
     if isinstance(source, nn.Module):
-        state, description = unwrap(source.state_dict()), live.describe(source)
+        state, description = unwrap(source.state_dict()), live.describe(source).over(recorded)
         return _from_state(state, description, type(source).__name__, options)
     name = os.fspath(source)
     path = Path(name)
@@ -61,17 +64,32 @@ def load_source(source: SourceLike, options: SourceOptions | None = None) -> Sou
     if path.name in WEIGHT_FILES and path.is_file() and path.with_name("config.json").is_file():
         name = str(path.parent)
     elif path.is_file():
-        return _from_state(read_state([path], options.entry), Description(), path.name, options)
-    return _from_repository(Repository.open(name), options)
+        return _from_state(read_state([path], options.entry), recorded, path.name, options)
+    return _from_repository(Repository.open(name), options, recorded)
 
 
-def _from_repository(repository: Repository, options: SourceOptions) -> Source:
-    description = _describe(repository)  # first, so that no weights are fetched in vain
+def load_again(source: SourceLike, manifest: Manifest) -> Source:
+    """Import a source as the export of this bundle did."""
+    recorded = Description(
+        settings={name: manifest.model[name] for name in ("heads", "activation", "norm_eps")},
+        picture=manifest.preprocessing.model_dump(),
+    )
+    return load_source(source, SourceOptions(**manifest.origin.options), recorded)
+
+
+def _from_repository(
+    repository: Repository, options: SourceOptions, recorded: Description
+) -> Source:
+    description = _describe(repository).over(
+        recorded
+    )  # first, so that no weights are fetched in vain
     files = repository.weights()
     name = repository.hub_id or files[0].parent.resolve().name
     source = _from_state(read_state(files, options.entry), description, name, options)
     hub = {"hub_id": repository.hub_id, "revision": repository.revision}
-    altered = any((options.like, options.heads, options.activation, options.norm_eps, options.pooling))
+    altered = any(
+        (options.like, options.heads, options.activation, options.norm_eps, options.pooling)
+    )
     return replace(
         source,
         origin=source.origin.model_copy(update=hub),
@@ -139,7 +157,9 @@ def _from_flags(options: SourceOptions) -> Description:
 
 def _refuse_guessing(known: Description, name: str) -> None:
     told = {*known.settings, *known.picture, *(["crop"] if "resize" in known.picture else [])}
-    missing = [f"--{key}" for key in ("heads", "activation", "mean", "std", "crop") if key not in told]
+    missing = [
+        f"--{key}" for key in ("heads", "activation", "mean", "std", "crop") if key not in told
+    ]
     if missing:
         raise SourceError(
             f"{name} does not say everything about the model, and a guess could be quietly wrong. "
@@ -164,7 +184,9 @@ def _from_preset(name: str, options: SourceOptions) -> Source:
 
 def _from_model(model: ViT, name: str, options: SourceOptions) -> Source:
     config = model.config
-    picture = {"crop": 1.0} | _from_flags(options).picture | {"mean": config.mean, "std": config.std}
+    picture = (
+        {"crop": 1.0} | _from_flags(options).picture | {"mean": config.mean, "std": config.std}
+    )
     preprocessing = preprocessing_for(picture, config.image_size, config.channels)
     origin = Origin(name=name, family="vit-deploy")
     return _finish(model.clone(), preprocessing, Description(), origin, options)
@@ -177,10 +199,14 @@ def _finish(
     by_shape: OutputKind = "classes" if classes > 1 else "regression"
     kind = (options.output_kind or known.output_kind or by_shape) if classes else "embedding"
     if kind == "classes" and classes == 1:
-        raise InputError("One output cannot be 'classes'. Use --output-kind multilabel or regression.")
+        raise InputError(
+            "One output cannot be 'classes'. Use --output-kind multilabel or regression."
+        )
     labels = None if kind == "embedding" else known.labels
     if options.class_names:
-        labels = [line.strip() for line in read_text(options.class_names).splitlines() if line.strip()]
+        labels = [
+            line.strip() for line in read_text(options.class_names).splitlines() if line.strip()
+        ]
     if labels is not None and len(labels) != classes:
         raise SourceError(
             f"{options.class_names or 'The config'} names {len(labels)} classes, but the model has "

@@ -20,6 +20,8 @@ def session_options(threads: int | None) -> onnxruntime.SessionOptions:
     options.log_severity_level = 4  # errors are raised anyway
     # Idle workers would otherwise spin on, and take the cores from decoding or another model.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Run a GPU graph's Q/DQ as written: the CPU kernels that it would fuse into can saturate.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return options
 
 

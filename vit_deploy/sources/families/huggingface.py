@@ -33,7 +33,9 @@ _RENAMES = [
     (r"^(classifier|cls_classifier|visual_projection)\.", "head."),
     (r"^distillation_classifier\.", "head_dist."),
 ]
-_NOT_FOR_IMAGES = r"text_model\.|text_projection\.|logit_(scale|bias)$|embeddings\.(mask_token|position_ids)$"
+_NOT_FOR_IMAGES = (
+    r"text_model\.|text_projection\.|logit_(scale|bias)$|embeddings\.(mask_token|position_ids)$"
+)
 
 
 def recognizes(state: State) -> bool:

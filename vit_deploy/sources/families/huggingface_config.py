@@ -128,7 +128,9 @@ def _picture(saved: dict[str, Any], kind: str) -> dict[str, Any]:
         "resize": _sides(size),
         "size": _sides(crop),
         "keep_aspect": keep_aspect,
-        "interpolation": understood("resample", given.get("resample", 2), {2: "bilinear", 3: "bicubic"}),
+        "interpolation": understood(
+            "resample", given.get("resample", 2), {2: "bilinear", 3: "bicubic"}
+        ),
     } | {
         key: tuple(v / unit for v in (values if isinstance(values, list | tuple) else [values]))
         for key, values in statistics.items()

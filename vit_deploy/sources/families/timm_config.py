@@ -38,21 +38,27 @@ def describe(config: dict[str, Any]) -> Description:
         )
     arguments = config.get("model_args") or {}
     refuse_unknown(arguments, " ".join([*_SHAPES, _ARGUMENTS]), "model_args in config.json")
-    activation = "quick_gelu" if form["quick"] else "gelu_tanh" if _TANH_GELU.match(name) else "gelu"
+    activation = (
+        "quick_gelu" if form["quick"] else "gelu_tanh" if _TANH_GELU.match(name) else "gelu"
+    )
     pool = "avg" if form["gap"] else "map" if form["siglip"] or form["map"] else "token"
     pool = arguments.get("global_pool", config.get("global_pool", pool))
     heads = _HEADS_APART.get(name, 14 if form["plus"] else _HEADS[form["size"]])
 
     trained = config.get("pretrained_cfg", config)
     description = Description(
-        settings={ours: arguments[theirs] for theirs, ours in _SHAPES.items() if theirs in arguments},
+        settings={
+            ours: arguments[theirs] for theirs, ours in _SHAPES.items() if theirs in arguments
+        },
         picture=picture(trained),
         labels=_labels(config, trained),
         claims_imagenet="in1k" in str(trained.get("tag")),
     )
     description.settings |= {
         "heads": arguments.get("num_heads", heads),
-        "activation": understood("act_layer", arguments.get("act_layer") or activation, ACTIVATIONS),
+        "activation": understood(
+            "act_layer", arguments.get("act_layer") or activation, ACTIVATIONS
+        ),
         "norm_eps": 1e-5 if form["clip"] else 1e-6,
     }
     if size := arguments.get("img_size") or description.picture.get("size"):
@@ -73,7 +79,9 @@ def picture(trained: dict[str, Any]) -> dict[str, Any]:
     known = {
         "crop": trained.get("crop_pct") or 0.875,
         "keep_aspect": understood("crop_mode", trained.get("crop_mode") or "center", modes),
-        "interpolation": understood("interpolation", trained.get("interpolation", "bicubic"), filters),
+        "interpolation": understood(
+            "interpolation", trained.get("interpolation", "bicubic"), filters
+        ),
     }
     known |= {key: tuple(trained[key]) for key in ("mean", "std") if key in trained}
     if "input_size" in trained:

@@ -1,0 +1,1 @@
+"""Comparisons with other tools. Run them from the repository's root, with `python -m`."""

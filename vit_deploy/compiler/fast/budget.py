@@ -1,0 +1,76 @@
+"""The user's budget, and a steady estimate of how much of it a model spends."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from vit_deploy.bundle.parity import Floats, Limit, OutputKind, cosines
+from vit_deploy.compiler.options import ExportOptions
+from vit_deploy.errors import InputError
+from vit_deploy.measure.gates import Z95
+
+_LEAST_HELD_OUT = 32
+_PASSES_19_IN_20 = NormalDist().inv_cdf(0.95)
+_COSINE_RESERVE = 0.8
+
+
+def budget_limit(options: ExportOptions, kind: OutputKind) -> Limit | None:
+    if options.min_agreement and kind == "classes":
+        return Limit(metric="agreement", value=options.min_agreement)
+    if options.min_cosine and kind == "embedding":
+        return Limit(metric="mean_cosine", value=options.min_cosine)
+    if options.has_budget:
+        raise InputError(
+            f"This model's outputs are of the kind '{kind}'. --min-agreement is for classes and "
+            "--min-cosine for embeddings; other kinds have no -fast variants."
+        )
+    return None
+
+
+def least_held_out(limit: Limit) -> int:
+    """With fewer images, even a perfect score's 95% interval would reach below the budget."""
+    needed = Z95**2 * limit.value / (1 - limit.value) if limit.metric == "agreement" else 0
+    return max(math.ceil(needed), _LEAST_HELD_OUT)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Noise is in proportion to the outputs' error, so independent causes add as squares."""
+
+    limit: Limit
+    held_out: int
+    seen_outputs: Floats
+    """The reference's outputs for all the images that the search may look at."""
+
+    @property
+    def allowed_noise(self) -> float:
+        """Less than the budget, so that it holds on the held-out images and on new ones."""
+        slack = 1 - self.limit.value
+        if self.limit.metric == "mean_cosine":
+            return math.sqrt(_COSINE_RESERVE * slack)
+        shares = np.linspace(0, slack, 1000)
+        unlucky = shares + _PASSES_19_IN_20 * np.sqrt(shares * (1 - shares) / self.held_out)
+        return float(shares[unlucky <= slack].max())
+
+    def noise(self, reference: Floats, outputs: Floats) -> float:
+        if self.limit.metric == "mean_cosine":
+            return math.sqrt(max(1 - cosines(reference, outputs).mean(), 0))
+        # Counting changed answers is too coarse: a hundred images have three. So each change of
+        # lead among the closer calls is tried, in both directions, against every image's lead.
+        winners = reference.argmax(1)
+        leads = _leads(reference, winners)
+        changes = np.abs(leads - _leads(outputs, winners))[leads <= np.median(leads)]
+        all_leads = _leads(self.seen_outputs, self.seen_outputs.argmax(1))
+        return float((changes[:, None] > all_leads).mean() / 2)
+
+    def expected(self, noise: float) -> float:
+        """The budget's own metric at this much noise."""
+        return 1 - (noise**2 if self.limit.metric == "mean_cosine" else noise)
+
+
+def _leads(logits: Floats, classes: Floats) -> Floats:
+    """How far each image's given class is ahead of its best other one."""
+    own = np.arange(logits.shape[1]) == classes[:, None]
+    return logits[own] - np.where(own, -np.inf, logits).max(1)

@@ -1,0 +1,61 @@
+"""The schedules that do the least harm for their time, by dynamic programming over the blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vit_deploy.bundle.manifest import Schedule
+from vit_deploy.compiler.fast.harm import Harm
+from vit_deploy.compiler.fast.timing import Timing
+
+_LEVELS = 64
+_LEAST_KEPT_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Option:
+    schedule: Schedule
+    latency_ms: float
+    harm: float
+
+
+def frontier(harm: Harm, timing: Timing) -> list[Option]:
+    """From the slowest to the fastest; each merges something."""
+    config = harm.config
+    shares = np.linspace(1, _LEAST_KEPT_SHARE, _LEVELS)
+    counts = config.prefix_tokens + np.unique(np.ceil(config.patches * shares).astype(int))[::-1]
+    # [block, tokens before, tokens after]. Merging on from an earlier merge adds the difference.
+    times = np.full((config.depth, len(counts), len(counts)), np.inf)
+    harms = np.zeros_like(times)
+    for block in range(config.depth):
+        merges = block in config.merging_blocks
+        for before, tokens in enumerate(counts):
+            for after in range(before, len(counts) if merges else before + 1):
+                times[block, before, after] = timing.block(block, tokens, counts[after])
+        if merges:
+            alone = harm.of(block, counts)
+            harms[block] = alone - alone[:, None]
+
+    options = {}
+    even = harms.max() / timing.of({})
+    for price in even * np.geomspace(1e-6, 10, 400):  # of a millisecond, in harm
+        path = _cheapest_path(harms + price * times)
+        steps = list(zip(range(config.depth), [0, *path], path, strict=False))
+        schedule = {block: int(counts[after]) for block, before, after in steps if after != before}
+        if schedule:
+            total = float(sum(harms[step] for step in steps))
+            options[tuple(path)] = Option(schedule, timing.of(schedule), total)
+    return sorted(options.values(), key=lambda option: -option.latency_ms)
+
+
+def _cheapest_path(costs: np.ndarray) -> list[int]:
+    """The level after each block, starting from level 0."""
+    remaining, choices = np.zeros(costs.shape[1]), []
+    for block_costs in costs[::-1]:
+        totals = block_costs + remaining
+        remaining = totals.min(1)
+        choices.append(totals.argmin(1))
+    path = [0]
+    for choice in reversed(choices):
+        path.append(int(choice[path[-1]]))
+    return path[1:]

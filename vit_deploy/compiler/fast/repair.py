@@ -1,0 +1,78 @@
+"""Distil the full model into a merging one, through small adapters that fold into its weights."""
+
+import torch
+from torch import Tensor, nn
+
+from vit_deploy import progress
+from vit_deploy.bundle.parity import OutputKind
+from vit_deploy.compiler.objective import divergence
+from vit_deploy.compiler.samples import Samples
+from vit_deploy.model import ViT
+from vit_deploy.model.layers import Linear, linears
+
+MOST_IMAGES_SEEN = 560
+_EPOCHS = 3
+_BATCH = 4
+_RANK = 8
+_LEARNING_RATE = 2e-4
+
+
+class _Adapted(nn.Module):
+    """A frozen layer with a low-rank update, and a new gain and bias for each output."""
+
+    def __init__(self, layer: Linear, generator: torch.Generator) -> None:
+        super().__init__()
+        inputs, outputs = layer.weight.shape
+        self.weight = layer.weight
+        self.bias = nn.Parameter(layer.bias.clone())
+        self.gain = nn.Parameter(torch.ones(outputs))
+        self.down = nn.Parameter(torch.randn(inputs, _RANK, generator=generator) * inputs**-0.5)
+        self.up = nn.Parameter(torch.zeros(_RANK, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        frozen = torch.addcmul(self.bias, rows @ self.weight, self.gain)
+        return frozen.addmm_(rows @ self.down, self.up).unflatten(0, x.shape[:-1])
+
+    def folded(self) -> Linear:
+        return Linear(self.weight * self.gain + self.down @ self.up, self.bias)
+
+
+def repair(merging: ViT, samples: Samples, kind: OutputKind, seed: int) -> ViT:
+    """The result depends only on the arguments, never on the time that it takes."""
+    model, generator = merging.clone(), torch.Generator().manual_seed(seed)
+    first = next(index for index, block in enumerate(model.blocks) if block.merge is not None)
+    adapters = {
+        name: _Adapted(layer, generator)
+        for name, layer in linears(model).items()
+        if name.startswith("blocks.") and int(name.split(".")[1]) >= first
+    }
+    for name, adapter in adapters.items():
+        model.set_submodule(name, adapter)
+
+    order = torch.cat([torch.randperm(len(samples), generator=generator) for _ in range(_EPOCHS)])
+    batches = order[:MOST_IMAGES_SEEN].split(_BATCH)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.Adam(trained, _LEARNING_RATE, fused=True)
+    rates = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, _LEARNING_RATE, len(batches), pct_start=0.1, anneal_strategy="linear"
+    )
+    inputs, reference = torch.from_numpy(samples.inputs), torch.from_numpy(samples.reference)
+    for batch in progress.track(batches, "repairing"):
+        with torch.enable_grad():
+            optimizer.zero_grad()
+            _loss(reference[batch], model(inputs[batch]), kind).backward()
+        # Every step gets the same length, so that one unstable image cannot throw it off.
+        nn.utils.clip_grad_norm_(trained, 1e-3)
+        optimizer.step()
+        rates.step()
+    for name, adapter in adapters.items():
+        model.set_submodule(name, adapter.folded())
+    return model
+
+
+def _loss(reference: Tensor, outputs: Tensor, kind: OutputKind) -> Tensor:
+    loss = divergence(reference, outputs, kind)
+    if kind == "classes":  # the unlikely classes carry most of what an image can teach
+        loss = loss + (outputs - reference).var(1)
+    return (loss + 1e-4).sqrt().mean()

@@ -1,0 +1,78 @@
+"""Write the -fast variants: search once, then check each on the held-out images, once."""
+
+import numpy as np
+
+from vit_deploy.bundle.manifest import Candidate, Schedule, Variant
+from vit_deploy.bundle.parity import Limit
+from vit_deploy.compiler.data import Data
+from vit_deploy.compiler.fast.budget import Budget
+from vit_deploy.compiler.fast.search import Search
+from vit_deploy.compiler.graph import temporary_file
+from vit_deploy.compiler.graphs import Graphs
+from vit_deploy.compiler.options import ExportOptions
+from vit_deploy.compiler.samples import run_in_chunks
+from vit_deploy.compiler.variants import VariantWriter
+from vit_deploy.errors import GateError, InputError
+from vit_deploy.model import ViTConfig
+from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+
+
+def check_schedule(schedule: Schedule | None, config: ViTConfig) -> None:
+    if not config.merging_blocks or config.patches < 2:
+        raise InputError("This model is too small to merge tokens. Export it without a budget.")
+    tokens = config.tokens
+    for block, kept in sorted((schedule or {}).items()):
+        if block not in config.merging_blocks or not config.prefix_tokens < kept < tokens:
+            raise InputError(
+                f"The schedule cannot keep {kept} tokens at block {block}: blocks go from 0 to "
+                f"{config.merging_blocks[-1]}, and there it may keep {config.prefix_tokens + 1} to "
+                f"{tokens - 1}."
+            )
+        tokens = kept
+
+
+class FastVariants:
+    def __init__(
+        self,
+        writer: VariantWriter,
+        graphs: Graphs,
+        data: Data,
+        limit: Limit,
+        options: ExportOptions,
+        float_layers: dict[str, list[str]],
+    ) -> None:
+        """`float_layers` has the precisions that passed their gates with all tokens."""
+        assert data.train is not None
+        assert data.held_out is not None
+        self.writer, self.limit, self.float_layers = writer, limit, float_layers
+        self.held_out = data.held_out
+        search = Search(graphs, data.train, data.gate, writer.kind, options.seed)
+        if options.schedule:
+            found = search.pinned(dict(sorted(options.schedule.items())))
+        else:
+            seen = np.concatenate([data.gate.reference, data.train.reference])
+            budget = Budget(limit, len(data.held_out), seen)
+            lead = (
+                "int8"
+                if "int8" in float_layers
+                else next(name for name in float_layers if name != "fp32")
+            )
+            with temporary_file(graphs.graph(lead, float_layers[lead])) as path:
+                quantized = run_in_chunks(OnnxRuntime(path).run, data.gate.inputs, lead)
+            found = search.fastest(budget, budget.noise(data.gate.reference, quantized))
+        self.schedule = found.schedule
+        self.candidates: list[Candidate] = found.candidates
+        self.graphs = graphs.of(found.model) if found.model else None
+
+    def write(self, name: str) -> Variant:
+        if self.graphs is None:
+            raise GateError(
+                f"{name}: no schedule is expected to meet the budget of {self.limit.value} on new "
+                "images. Lower it; the manifest's candidates show what each speed would cost."
+            )
+        float_layers = self.float_layers.get(name.removesuffix("-fast"))
+        if float_layers is None:
+            raise GateError(f"{name}: this precision misses its gate even with all tokens.")
+        return self.writer.write_once(
+            name, self.graphs, self.held_out, self.limit, float_layers, self.schedule
+        )

@@ -1,0 +1,57 @@
+"""Write the Q/DQ pairs that TensorRT reads: symmetric, one scale per input, one per weight column.
+
+Attention stays in FP16, where TensorRT fuses it at any length.
+"""
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from vit_deploy.compiler.graph import Builder, linear_layers, tidy
+from vit_deploy.compiler.quantize import Plan, Range
+from vit_deploy.compiler.rounding import FP8, Grid
+
+# A class's own neurons fire beyond what calibration saw. Headroom costs FP8 no precision.
+_INT8_HEADROOM, _FP8_HEADROOM = 2.0, 8.0
+_TYPES = {torch.int8: ir.DataType.INT8, torch.float8_e4m3fn: ir.DataType.FLOAT8E4M3FN}
+
+
+def _step(values: Range, grid: Grid) -> Tensor:
+    seen = float(values.observed.max())
+    if grid is FP8:
+        peak = _FP8_HEADROOM * max(seen, values.peak or 0)
+    else:
+        peak = values.peak or _INT8_HEADROOM * seen
+    return grid.scale_for(torch.tensor(peak))
+
+
+def write_qdq(model: ir.Model, plan: Plan, grid: Grid) -> ir.Model:
+    """In FP32; the conversion to FP16 comes after."""
+    code_type = _TYPES[grid.dtype].numpy()
+    rounded: dict[tuple[ir.Value, Range], ir.Value] = {}
+    for nodes in linear_layers(model.graph):
+        if (layer := plan.get(nodes.name)) is None:
+            continue
+        op = Builder(model.graph, nodes.name)
+        if (nodes.input, layer.input) not in rounded:
+            coding = (
+                op.constant(_step(layer.input, grid).numpy()),
+                op.constant(np.zeros((), code_type)),
+            )
+            codes = op("QuantizeLinear", nodes.input, *coding)
+            rounded[nodes.input, layer.input] = op("DequantizeLinear", codes, *coding)
+        weight_codes = layer.weight.view(torch.uint8).numpy().view(code_type)
+        zeros = np.zeros(len(layer.scale), code_type)
+        weight = op("DequantizeLinear", weight_codes, layer.scale.numpy(), zeros, axis=1)
+        product = op("MatMul", rounded[nodes.input, layer.input], weight)
+        for value in (rounded[nodes.input, layer.input], weight, product):
+            value.dtype = ir.DataType.FLOAT
+        nodes.replace(op("Add", product, layer.bias.numpy()))
+    return tidy(model)
+
+
+def round_input(x: Tensor, values: Range, grid: Grid) -> Tensor:
+    """What the graph's quantization makes of `x`."""
+    step = _step(values, grid)
+    return grid.nearest(x / step) * step

@@ -1,0 +1,1 @@
+"""TensorRT engines: building them, caching them in the bundle, and the CUDA calls that run them."""
