@@ -1,17 +1,18 @@
 """The CPU peers, each with the best settings that we know. Their graphs are kept between runs."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from onnxruntime import quantization
-from onnxruntime.transformers.optimizer import optimize_model
 
 from benchmarks.stock import stock_export
-from vit_deploy.runtime.backends.onnxruntime import open_session, session_options
+from vit_deploy.runtime.backends.onnxruntime import open_session
 
 Run = Callable[[np.ndarray], np.ndarray]
 # Without reduce_range, these kernels saturate on x86 that lacks VNNI.
@@ -32,24 +33,17 @@ class Peers:
         return _torch_run(torch.compile(self.model, dynamic=False, options={"freezing": True}))
 
     def onnxruntime_fp32(self) -> Run:
-        return self._onnxruntime(self._stock())
+        return self._onnxruntime(self._export("stock"))
 
     def onnxruntime_dynamic_int8(self) -> Run:
-        def make(path: Path) -> None:
-            quantization.quantize_dynamic(self._unshaped(), path, ["MatMul"], **_WEIGHTS)
+        return self._dynamic("stock")
 
-        return self._onnxruntime(self._cached("dynamic.onnx", make))
+    def onnxruntime_tuned_dynamic_int8(self) -> Run:
+        """Exported with plain attention, whose graph has no guard against NaN to run.
 
-    def onnxruntime_fused_dynamic_int8(self) -> Run:
-        """After ONNX Runtime's own transformer optimizer, as its documentation advises."""
-
-        def make(path: Path) -> None:
-            fused = optimize_model(self._unshaped(), model_type="vit", opt_level=0).model
-            floats = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-            kinds = ["MatMul", "Attention"]
-            quantization.quantize_dynamic(fused, path, kinds, extra_options=floats, **_WEIGHTS)
-
-        return self._onnxruntime(self._cached("fused-dynamic.onnx", make))
+        ONNX Runtime's transformer optimizer made it slower, and is not used.
+        """
+        return self._dynamic("plain")
 
     def onnxruntime_static_int8(self) -> Run:
         """Only the inputs of linear layers: quantizing more ruins a ViT."""
@@ -60,7 +54,7 @@ class Peers:
                 return next(feeds, None)
 
         def make(path: Path) -> None:
-            stock = self._unshaped()
+            stock = self._unshaped("plain")
             weights = {tensor.name for tensor in stock.graph.initializer}
             nodes = [n for n in stock.graph.node if n.op_type == "MatMul" and n.input[1] in weights]
             quantization.quantize_static(
@@ -77,7 +71,7 @@ class Peers:
         return self._onnxruntime(self._cached("static.onnx", make))
 
     def openvino_fp32(self) -> Run:
-        return self._openvino(self._stock())
+        return self._openvino(self._export("stock"))
 
     def openvino_nncf_int8(self) -> Run:
         import nncf
@@ -85,7 +79,7 @@ class Peers:
 
         def make(path: Path) -> None:
             quantized = nncf.quantize(
-                openvino.Core().read_model(self._stock()),
+                openvino.Core().read_model(self._export("stock")),
                 nncf.Dataset([image[None] for image in self.calibration]),
                 model_type=nncf.ModelType.TRANSFORMER,
             )
@@ -93,14 +87,24 @@ class Peers:
 
         return self._openvino(self._cached("nncf.xml", make))
 
-    def _stock(self) -> Path:
-        return self._cached("stock.onnx", lambda p: stock_export(self.model, self.calibration, p))
+    def _dynamic(self, attention: str) -> Run:
+        def make(path: Path) -> None:
+            quantization.quantize_dynamic(self._unshaped(attention), path, ["MatMul"], **_WEIGHTS)
 
-    def _unshaped(self) -> onnx.ModelProto:
+        return self._onnxruntime(self._cached(f"{attention}-dynamic.onnx", make))
+
+    def _export(self, attention: str) -> Path:
+        def make(path: Path) -> None:
+            model = _with_plain_attention(self.model) if attention == "plain" else self.model
+            stock_export(model, self.calibration, path)
+
+        return self._cached(f"{attention}.onnx", make)
+
+    def _unshaped(self, attention: str) -> onnx.ModelProto:
         """The quantizer's shape inference trips over the exporter's own annotations."""
-        stock = onnx.load(self._stock())
-        del stock.graph.value_info[:]
-        return stock
+        exported = onnx.load(self._export(attention))
+        del exported.graph.value_info[:]
+        return exported
 
     def _cached(self, name: str, make: Callable[[Path], None]) -> Path:
         path = self.folder / name
@@ -109,8 +113,9 @@ class Peers:
         return path
 
     def _onnxruntime(self, path: Path) -> Run:
-        options = session_options(self.threads)
-        options.add_session_config_entry("session.disable_quant_qdq", "0")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # fair to the next one
         session = open_session(path, options)
         return lambda batch: session.run(None, {"pixel_values": batch})[0]
 
@@ -128,6 +133,16 @@ class Peers:
             return compiled[batch.shape](batch)[0]
 
         return run
+
+
+def _with_plain_attention(model: torch.nn.Module) -> torch.nn.Module:
+    plain = copy.deepcopy(model)
+    for part in plain.modules():
+        if hasattr(part, "set_attn_implementation"):
+            part.set_attn_implementation("eager")
+        if hasattr(part, "fused_attn"):
+            part.fused_attn = False
+    return plain
 
 
 def _torch_run(model: Callable) -> Run:

@@ -10,10 +10,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from vit_deploy.compiler.graph import Builder, linear_layers, tidy
+from vit_deploy.compiler.graph import CONTRIB, Builder, linear_layers, tidy
 from vit_deploy.compiler.quantize import Plan, Range
 
-_CONTRIB = "com.microsoft"
 _ACTIVATION_ZERO = 32  # codes below it hold an activation's small negative lobe
 _TINY = 1e-6
 
@@ -23,7 +22,7 @@ class _Coding:
     step: float
     zero_point: int
     least_peak: float | None = None
-    """Set where each token is first divided by its own peak."""
+    """Set where each token has a step of its own, in proportion to its peak."""
     signed: bool = True
 
 
@@ -41,33 +40,37 @@ def _coding(values: Range) -> _Coding:
 
 
 def write_int8(model: ir.Model, plan: Plan) -> ir.Model:
-    model.opset_imports[_CONTRIB] = 1
+    model.opset_imports[CONTRIB] = 1
     coded: dict[tuple[ir.Value, _Coding], tuple[ir.Value, ir.Value | None]] = {}
     for nodes in linear_layers(model.graph):
         if (layer := plan.get(nodes.name)) is None:
             continue
         op, coding = Builder(model.graph, nodes.name), _coding(layer.input)
         if (nodes.input, coding) not in coded:
-            coded[nodes.input, coding] = _encode(op, nodes.input, coding)
+            coded[nodes.input, coding] = _encode(op, nodes.input, coding, len(layer.weight))
         codes, peaks = coded[nodes.input, coding]
         operands = (
             *(codes, layer.weight.numpy(), np.float32(coding.step), layer.scale.numpy()),
             *(np.uint8(coding.zero_point), None, layer.bias.numpy() if peaks is None else None),
         )
-        output = op("MatMulIntegerToFloat", *operands, domain=_CONTRIB)
+        output = op("MatMulIntegerToFloat", *operands, domain=CONTRIB)
         if peaks is not None:
             output = op("Add", op("Mul", output, peaks), layer.bias.numpy())
         nodes.replace(output)
     return tidy(model)
 
 
-def _encode(op: Builder, x: ir.Value, coding: _Coding) -> tuple[ir.Value, ir.Value | None]:
-    peaks = None
-    if coding.least_peak is not None:
-        peaks = op("ReduceMax", op("Abs", x) if coding.signed else x, np.array([-1]))
-        peaks = op("Max", peaks, np.float32(coding.least_peak))
-        x = op("Div", x, peaks)
-    return op("QuantizeLinear", x, np.float32(coding.step), np.uint8(coding.zero_point)), peaks
+def _encode(
+    op: Builder, x: ir.Value, coding: _Coding, width: int
+) -> tuple[ir.Value, ir.Value | None]:
+    step, zero_point = np.float32(coding.step), np.uint8(coding.zero_point)
+    if coding.least_peak is None:
+        return op("QuantizeLinear", x, step, zero_point), None
+    peaks = op("ReduceMax", op("Abs", x) if coding.signed else x, np.array([-1]))
+    peaks = op("Max", peaks, np.float32(coding.least_peak))
+    # With a block as long as a token, no pass is spent on dividing by the peaks.
+    per_token = op("Mul", peaks, step), op("Expand", zero_point, op("Shape", peaks))
+    return op("QuantizeLinear", x, *per_token, axis=2, block_size=width), peaks
 
 
 def round_input(x: Tensor, values: Range) -> Tensor:

@@ -14,6 +14,7 @@ from onnx_ir.passes import common as passes
 # The oldest runtimes that bundles must load in are ONNX Runtime 1.23 and TensorRT 10.
 OPSET = 21
 IR_VERSION = 10
+CONTRIB = "com.microsoft"
 _PROTOBUF_LIMIT = 2**31 - 2**26
 
 

@@ -16,6 +16,7 @@ DESCRIPTION_WIDTH = 48
 # Rounds this gentle cluster within 3% of merging one pair at a time; one round is 24% worse.
 LEAST_KEPT_PER_ROUND = 0.82
 _LOG_IMPORTANCE_LIMIT = 8.0
+_TIE_BREAK = 1e-6
 _NEVER = 1e30
 
 
@@ -67,7 +68,8 @@ def _merge_once(places: Tensor, mass: Tensor, count: int) -> Tensor:
     """Keep the `count` tokens that would cost most to merge into a heavier one."""
     halves = (places * places).sum(2, keepdim=True) / 2
     distance = halves + halves.transpose(1, 2) - places @ places.transpose(1, 2)
-    lightness = 1 / mass
+    # Of two equal tokens the earlier counts as heavier, or neither would merge into the other.
+    lightness = (1 + _TIE_BREAK * torch.arange(mass.shape[1], device=mass.device)[:, None]) / mass
     # Ward's criterion: how much a merge adds to the weighted squared error.
     cost = distance / (lightness + lightness.transpose(1, 2))
     leaving = torch.where(lightness.transpose(1, 2) < lightness, cost, _NEVER).amin(2)

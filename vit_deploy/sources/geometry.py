@@ -18,6 +18,11 @@ MAX_PATCHES = 16384
 
 def fit_positions(tensors: Tensors, description: Description, wanted: Size | None) -> Size:
     """Resample `pos_embed` to the size that the model will take, and return that size."""
+    if "pos_embed" not in tensors:
+        raise SourceError(
+            "The checkpoint has no learned position embeddings (pos_embed). Rotary and relative "
+            "positions are not supported."
+        )
     width, _, side, *_ = tensors.shape("patch_embed.proj.weight")
     count = tensors.shape("pos_embed").numel() // width
     patch_counts = {count - placed for placed in range(prefix_count(tensors, width) + 1)}

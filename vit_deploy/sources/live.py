@@ -23,7 +23,10 @@ def describe(module: nn.Module) -> Description:
     if hasattr(config, "model_type"):
         return huggingface_config.describe(config.to_dict(), None)
     parts = list(module.modules())
-    heads = {part.num_heads for part in parts if hasattr(part, "num_heads")}
+    counts = (
+        getattr(part, name, None) for part in parts for name in ("num_heads", "n_heads", "heads")
+    )
+    heads = {count for count in counts if isinstance(count, int)}
     activations = {
         "gelu_tanh" if getattr(part, "approximate", "") == "tanh" else _ACTIVATIONS[name]
         for part in parts
@@ -43,6 +46,8 @@ def describe(module: nn.Module) -> Description:
         description.claims_imagenet = "in1k" in str(trained.get("tag"))
     if (pool := _first(module, "global_pool")) and _first(module, "dist_token") is None:
         description.settings["pooling"] = understood("global_pool", pool, timm_config.POOLINGS)
+    if all(isinstance(_first(module, name), nn.Identity) for name in ("norm", "fc_norm")):
+        description.settings["final_norm"] = None
     if any(parameter.is_meta for parameter in module.parameters()):
         raise SourceError("The module is on the meta device and has no weights. Load them first.")
     return description

@@ -13,6 +13,7 @@ from vit_deploy.measure.gates import Z95
 
 _LEAST_HELD_OUT = 32
 _PASSES_19_IN_20 = NormalDist().inv_cdf(0.95)
+_ESTIMATE_ERROR = 0.25  # of `Budget.noise`, relative
 _COSINE_RESERVE = 0.8
 
 
@@ -51,7 +52,8 @@ class Budget:
         if self.limit.metric == "mean_cosine":
             return math.sqrt(_COSINE_RESERVE * slack)
         shares = np.linspace(0, slack, 1000)
-        unlucky = shares + _PASSES_19_IN_20 * np.sqrt(shares * (1 - shares) / self.held_out)
+        variance = shares * (1 - shares) / self.held_out + (_ESTIMATE_ERROR * shares) ** 2
+        unlucky = shares + _PASSES_19_IN_20 * np.sqrt(variance)
         return float(shares[unlucky <= slack].max())
 
     def noise(self, reference: Floats, outputs: Floats) -> float:

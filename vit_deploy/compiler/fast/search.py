@@ -113,7 +113,7 @@ class Search:
             tried.append(option)
             trial = self._trial(option, self._repaired(option.schedule), budget)
             gain = trial.noise / max(_smoothed_noise(trials, option), 1e-9)
-            # The estimate is good to about a tenth, and the reserve in the budget covers that.
+            # A tenth over is within the estimate's own error, which the aim allows for.
             if trial.noise <= 1.1 * room or (best is None and attempt == _MOST_REPAIRS - 1):
                 best = trial
         return best, gain

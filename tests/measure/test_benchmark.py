@@ -1,0 +1,63 @@
+import json
+from types import SimpleNamespace
+
+from vit_deploy.measure import latency
+from vit_deploy.measure.benchmark import slower_than_fp16
+
+
+def test_bench_covers_pytorch_and_each_variant(small_bundle, cli, tmp_path):
+    outcome = cli(
+        "bench",
+        small_bundle,
+        "--batch",
+        "1,3",
+        "--rounds",
+        "2",
+        "--threads",
+        "1",
+        "--json",
+        tmp_path / "b.json",
+    )
+    assert outcome.code == 0
+    assert "1 threads" in outcome.out
+    rows = {
+        (r["variant"], r["backend"], r["batch"]): r
+        for r in json.loads((tmp_path / "b.json").read_text())["results"]
+    }
+    systems = [("int8", "onnxruntime"), ("fp32", "onnxruntime"), ("fp32", "pytorch")]
+    assert {(*system, batch) for system in systems for batch in (1, 3)} <= rows.keys()
+    int8 = rows["int8", "onnxruntime", 1]
+    assert int8["size_bytes"] == (small_bundle / "int8.onnx").stat().st_size
+    # Measured in a process of its own, not in this one with torch in it.
+    assert 1e7 < int8["peak_memory_bytes"] < rows["fp32", "pytorch", 1]["peak_memory_bytes"]
+
+
+def test_rounds_are_interleaved_and_warm_ups_do_not_count(monkeypatch):
+    monkeypatch.setattr(latency, "_LEAST_TURN_SECONDS", 0)
+    order = []
+
+    def timer(name):
+        readings = iter([9.0, 9.0, *(n / 1000 for n in range(101))])
+        return lambda: order.append(name) or next(readings)
+
+    results = latency.interleave({name: timer(name) for name in "ab"}, rounds=101, pause=0)
+    assert all(set(order[start : start + 2]) == {"a", "b"} for start in range(4, len(order), 2))
+    assert [
+        round(ms) for ms in (results["a"].p50_ms, results["a"].p90_ms, results["a"].p99_ms)
+    ] == [50, 90, 99]
+
+
+def test_a_quantized_variant_that_is_slower_than_fp16_is_flagged():
+    times = {
+        "gpu-fp16": 2,
+        "gpu-int8": 3,
+        "gpu-fp8": 1,
+        "gpu-fp16-fast": 1,
+        "gpu-fp8-fast": 1.5,
+        "int8": 99,
+    }
+    rows = [
+        SimpleNamespace(variant=v, batch=1, model=SimpleNamespace(p50_ms=ms))
+        for v, ms in times.items()
+    ]
+    assert [note.split()[0] for note in slower_than_fp16(rows)] == ["gpu-int8", "gpu-fp8-fast"]

@@ -1,0 +1,46 @@
+"""The package as users install it: outside the checkout, and with no torch on the device."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import TRAINED, write_photos
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-2000:]
+    return result.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_base_install_runs_a_moved_bundle_and_the_extra_exports(origin, small_bundle, tmp_path):
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT, cwd=tmp_path)
+    url = next(tmp_path.glob("*.whl")).as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    pip, command = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/vit-deploy"
+    run(pip, "install", f"vit-deploy @ {url}", cwd=tmp_path)
+    assert "torch" not in run(pip, "list", cwd=tmp_path)
+
+    shutil.copytree(small_bundle, tmp_path / "moved")
+    [photo] = write_photos(tmp_path / "photos", 1).iterdir()
+    assert json.loads(run(command, "predict", "moved", photo, "--json", "-", cwd=tmp_path))[
+        "predictions"
+    ]
+    assert "Verification passed" in run(command, "verify", "moved", cwd=tmp_path)
+    assert f"vit-deploy[export] @ {url}" in run(
+        command, "bench", "moved", "--rounds", "1", cwd=tmp_path
+    )
+
+    run(pip, "install", f"vit-deploy[export] @ {url}", cwd=tmp_path)
+    run(command, "export", TRAINED, "-o", "new", cwd=tmp_path)
+    assert "cat" in run(command, "predict", "new", photo, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "venv")  # gigabytes

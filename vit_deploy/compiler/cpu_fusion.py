@@ -1,0 +1,62 @@
+"""Cheaper forms of the float operators between integer matmuls, for ONNX Runtime's CPU kernels."""
+
+import onnx_ir as ir
+
+from vit_deploy.compiler.graph import CONTRIB, Builder, tidy
+
+# The first with an Attention operator; none of our other operators changed since ours.
+_OPSET, _IR_VERSION = 23, 11
+
+
+def fuse_for_cpu(model: ir.Model) -> ir.Model:
+    model.opset_imports.update({"": _OPSET, CONTRIB: 1})
+    model.ir_version = _IR_VERSION
+    op = Builder(model.graph, "fused")
+    masks: dict[tuple[ir.Value, int], ir.Value] = {}
+    for node in list(model.graph):
+        node.version = None
+        if node.op_type == "Softmax":
+            _fuse_attention(op, node, masks)
+        elif node.op_type == "Gelu":  # within 0.0005, a tenth of the finest 8-bit step after it
+            node.op_type, node.domain = "FastGelu", CONTRIB
+            node.attributes.clear()
+    return tidy(model)
+
+
+def _fuse_attention(
+    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, int], ir.Value]
+) -> None:
+    """Attention reads the heads where they lie, which saves four transposes."""
+    scores, bias = softmax.inputs[0], None
+    if biased := _made_by(scores, "Add"):
+        scores, bias = biased.inputs
+    product, (mixing,) = _made_by(scores, "MatMul"), softmax.outputs[0].consumers()
+    if product is None:  # an attention pool, whose scale is not folded
+        return
+    operands = [_before_split(value) for value in (*product.inputs, mixing.inputs[1])]
+    joining = _sole_reader(_sole_reader(mixing, "Transpose"), "Reshape")
+    shape = softmax.outputs[0].shape
+    if joining is None or shape is None or None in operands:
+        return
+    _, heads, queries, _ = shape
+    if bias is not None and (bias, queries) not in masks:  # the kernel wants a row for each query
+        masks[bias, queries] = op("Expand", bias, [1, 1, queries, 1])
+    mask = [] if bias is None else [masks[bias, queries]]
+    fused = op("Attention", *operands, *mask, q_num_heads=heads, kv_num_heads=heads, scale=1.0)
+    joining.outputs[0].replace_all_uses_with(fused)
+
+
+def _before_split(value: ir.Value | None) -> ir.Value | None:
+    transpose = _made_by(value, "Transpose")
+    reshape = _made_by(transpose.inputs[0], "Reshape") if transpose else None
+    return reshape.inputs[0] if reshape else None
+
+
+def _made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type == op_type else None
+
+
+def _sole_reader(node: ir.Node | None, op_type: str) -> ir.Node | None:
+    readers = [] if node is None else node.outputs[0].consumers()
+    return readers[0] if len(readers) == 1 and readers[0].op_type == op_type else None
