@@ -84,14 +84,11 @@ def measure(arguments: argparse.Namespace) -> dict:
     manifest = bundle.manifest
     held_out, calibration = split_images(bundle, arguments)
     pictures = arguments.images.name if arguments.images else "probes"
-    folder = (
-        arguments.cache
-        / f"{manifest.origin.weights_sha256[:12]}-{manifest.input.shape[1]}-{pictures}"
-    )
+    folder = arguments.cache / f"{manifest.origin.weights_sha256[:12]}-{manifest.input.shape[1]}"
     folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(arguments.threads)
     model = stock_model(manifest, arguments.source)
-    peers = Peers(model, stock_inputs(manifest, calibration), folder, arguments.threads)
+    peers = Peers(model, stock_inputs(manifest, calibration), pictures, folder, arguments.threads)
     theirs = stock_inputs(manifest, held_out.inputs)
 
     systems: dict[str, tuple[Run, np.ndarray]] = {}

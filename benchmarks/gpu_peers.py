@@ -71,7 +71,8 @@ def measure(folder: Path, source: Path | None, batch: int, rounds: int) -> list[
                 outputs[variant.name] = model.run(inputs)
         latencies = interleave(timers, rounds)
     lines = [
-        f"{bundle.manifest.origin.name}; {cuda.device_name}; TensorRT {tensorrt().__version__}; batch {batch}",
+        f"{bundle.manifest.origin.name}; {cuda.device_name}; "
+        f"TensorRT {tensorrt().__version__}; batch {batch}",
         "",
         "| System | ms | × peer | Worst cosine on the probes |",
         "| --- | --- | --- | --- |",

@@ -23,6 +23,7 @@ _WEIGHTS = {"per_channel": True, "reduce_range": True, "weight_type": quantizati
 class Peers:
     model: torch.nn.Module
     calibration: np.ndarray
+    calibration_name: str
     folder: Path
     threads: int
 
@@ -68,7 +69,7 @@ class Peers:
                 **_WEIGHTS,
             )
 
-        return self._onnxruntime(self._cached("static.onnx", make))
+        return self._onnxruntime(self._cached(f"static-{self.calibration_name}.onnx", make))
 
     def openvino_fp32(self) -> Run:
         return self._openvino(self._export("stock"))
@@ -85,7 +86,7 @@ class Peers:
             )
             openvino.save_model(quantized, path, compress_to_fp16=False)
 
-        return self._openvino(self._cached("nncf.xml", make))
+        return self._openvino(self._cached(f"nncf-{self.calibration_name}.xml", make))
 
     def _dynamic(self, attention: str) -> Run:
         def make(path: Path) -> None:

@@ -58,7 +58,7 @@ def test_a_bad_bundle_exits_with_2(bundle, cli, tmp_path, command):
 
 def test_export_prints_its_own_progress_and_no_chatter(tmp_path):
     options = ["--random-weights", "--image-size", "32", "--variants", "fp32", "-o", str(tmp_path)]
-    result = python("from vit_deploy.cli.main import main; main()", "export", "tiny", *options)
+    result = python("import vit_deploy.__main__", "export", "tiny", *options)
     assert result.returncode == 0
     assert result.stdout.startswith("Bundle")
     assert "RANDOM WEIGHTS" in result.stdout
@@ -68,9 +68,7 @@ def test_export_prints_its_own_progress_and_no_chatter(tmp_path):
 
 
 def test_a_missing_extra_prints_the_line_that_installs_it(tmp_path):
-    program = (
-        "import sys; sys.modules['torch'] = None; from vit_deploy.cli.main import main; main()"
-    )
+    program = "import sys; sys.modules['torch'] = None; import vit_deploy.__main__"
     result = python(program, "export", "tiny", "-o", str(tmp_path))
     assert result.returncode == 2
     assert "pip install" in result.stderr
@@ -81,6 +79,6 @@ def test_a_missing_extra_prints_the_line_that_installs_it(tmp_path):
 def test_help_imports_nothing_heavy():
     program = (
         "import atexit, sys; from vit_deploy.cli.main import main;"
-        "atexit.register(lambda: print({'numpy', 'pydantic', 'torch'} & sys.modules.keys())); main()"
+        "atexit.register(lambda: print({'numpy', 'pydantic', 'torch'} & {*sys.modules})); main()"
     )
     assert python(program, "--help").stdout.endswith("set()\n")

@@ -69,7 +69,7 @@ def test_a_pinned_schedule_gives_the_same_weights_and_never_sees_the_held_out(
 
 
 def test_a_missed_budget_ships_no_fast_variant(thumbnails, tmp_path):
-    model = small_vit(classes=0)
+    model = small_vit(classes=0, pooling="mean")
     manifest = vit_deploy.export(
         model, tmp_path, images=thumbnails, min_cosine=0.9999999, target="cpu"
     )

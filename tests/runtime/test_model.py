@@ -155,7 +155,8 @@ def test_the_default_thread_count_respects_a_containers_quota(
 
 def test_the_runtime_imports_no_torch(small_bundle):
     program = (
-        "import sys, vit_deploy; vit_deploy.load(sys.argv[1]); assert vit_deploy.verify(sys.argv[1]).passed;"
+        "import sys, vit_deploy; vit_deploy.load(sys.argv[1]);"
+        "assert vit_deploy.verify(sys.argv[1]).passed;"
         "sys.exit(bool({'torch', 'onnx'} & sys.modules.keys()))"
     )
     subprocess.run([sys.executable, "-c", program, small_bundle], check=True)

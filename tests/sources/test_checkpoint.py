@@ -76,7 +76,7 @@ def test_the_entry_that_was_taken_is_named_and_can_be_chosen(imported, capsys):
     lightning = {"state_dict": prefixed("model.", plain) | prefixed("model_ema.module.", averaged)}
     assert imported(lightning) == imported(plain)
     assert imported(lightning, entry="state_dict.ema") == imported(averaged)
-    with pytest.raises(SourceError, match="student, teacher.*--entry"):
+    with pytest.raises(SourceError, match=r"student, teacher.*--entry"):
         imported({"student": plain, "teacher": averaged})
 
 
@@ -85,7 +85,7 @@ def test_loading_runs_no_code(imported, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    with pytest.raises(SourceError, match="mkdir.*could run code"):
+    with pytest.raises(SourceError, match=r"mkdir.*could run code"):
         imported({"model": model().state_dict(), "extra": Payload()})
     assert not (tmp_path / "ran").exists()
 
@@ -117,7 +117,7 @@ def test_a_wrong_tensor_is_named(imported, name, tensor, message):
 
 def test_nothing_is_guessed_and_like_answers_everything(tmp_path):
     torch.save(model().state_dict(), tmp_path / "bare.pt")
-    with pytest.raises(SourceError, match="--heads, --mean, --std, --crop.*--like"):
+    with pytest.raises(SourceError, match=r"--heads, --mean, --std, --crop.*--like"):
         load_source(tmp_path / "bare.pt")
     save_for_hf(model(1), tmp_path / "base")
     source = load_source(tmp_path / "bare.pt", SourceOptions(like=str(tmp_path / "base")))
@@ -130,3 +130,11 @@ def test_a_damaged_file_is_refused(name, tmp_path):
     (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(SourceError, match="not a readable checkpoint"):
         load_source(tmp_path / name)
+
+
+def test_like_never_overrides_the_pooling_that_the_tensors_show(tmp_path):
+    averaging = timm.create_model("vit_tiny_patch16_224", **TIMM_SMALL, global_pool="avg")
+    torch.save(averaging.state_dict(), tmp_path / "tuned.pt")
+    save_for_hf(model(), tmp_path / "base")
+    with pytest.raises(SourceError, match="--pooling"):
+        load_source(tmp_path / "tuned.pt", SourceOptions(like=str(tmp_path / "base")))

@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from huggingface_hub import errors as hub_errors
+from safetensors.torch import load_file, save_file
 
 from tests.helpers import edit_json
 from vit_deploy import SourceError
@@ -97,3 +98,13 @@ def test_hub_failures_name_their_remedy(failure, remedy, monkeypatch):
 def test_a_mistyped_path_is_not_looked_up_on_the_hub():
     with pytest.raises(SourceError, match="no file or folder"):
         load_source("runs/best.pt")
+
+
+def test_a_classifier_without_its_head_does_not_become_an_embedding_model(hf_folder, tmp_path):
+    folder = shutil.copytree(hf_folder, tmp_path / "model")
+    state = load_file(hf_folder / "model.safetensors")
+    save_file(
+        {k: v for k, v in state.items() if "classifier" not in k}, folder / "model.safetensors"
+    )
+    with pytest.raises(SourceError, match="lacks the tensor"):
+        load_source(folder)

@@ -80,6 +80,8 @@ class Gate(Record):
         text = f"{self.limit.describe(self.parity)} on {self.parity.images} {self.images}"
         if self.interval:
             text += f", 95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f}"
+        if self.limit.metric == "kl":
+            text += f", agreement {self.parity.agreement:.1%}"
         if self.top1 is not None:
             text += f"; top-1 {self.top1:.1%} against {self.reference_top1:.1%} in FP32"
         return text

@@ -1,4 +1,4 @@
-"""`vit-deploy export`. Values stay text here: the options record reads them as it reads a recipe."""
+"""`vit-deploy export`. Values stay text here, and are read as a recipe's are."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -80,9 +80,9 @@ def show_verification(result: "Verification") -> None:
 
 def show_benchmark(result: "Benchmark") -> None:
     _print(result.source, f"{result.hardware}, {result.threads} threads")
-    headings = "variant,backend,batch,p50 ms,p90 ms,p99 ms,images/s,file to answer ms,load s,peak memory,size"
+    headings = ("variant", "backend", "batch", "p50 ms", "p90 ms", "p99 ms", "images/s")
     _table(
-        headings.split(","),
+        (*headings, "file to answer ms", "load s", "peak memory", "size"),
         (
             (
                 *(row.variant, row.backend, str(row.batch)),

@@ -12,7 +12,7 @@ def fuse_for_cpu(model: ir.Model) -> ir.Model:
     model.opset_imports.update({"": _OPSET, CONTRIB: 1})
     model.ir_version = _IR_VERSION
     op = Builder(model.graph, "fused")
-    masks: dict[tuple[ir.Value, int], ir.Value] = {}
+    masks: dict[tuple[ir.Value, object], ir.Value] = {}
     for node in list(model.graph):
         node.version = None
         if node.op_type == "Softmax":
@@ -24,7 +24,7 @@ def fuse_for_cpu(model: ir.Model) -> ir.Model:
 
 
 def _fuse_attention(
-    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, int], ir.Value]
+    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value]
 ) -> None:
     """Attention reads the heads where they lie, which saves four transposes."""
     scores, bias = softmax.inputs[0], None

@@ -34,6 +34,8 @@ class Data:
     labels: list[str] | None
     probes: Samples
     calibration: Array
+    own_calibration: int
+    """How many of the calibration images are the user's; the rest are drawings."""
     gate: Samples
     """For the variants with all their tokens. The search scores its candidates on these too."""
     train: Samples | None = None
@@ -57,7 +59,7 @@ def gather(
     )
     if options.images is None:
         progress.say(f"No --images: the gates run on {len(probes)} built-in probe photographs.")
-        return Data(labels, probes, _calibration([], read), probes)
+        return Data(labels, probes, _calibration([], read), 0, probes)
 
     classes = Classes(labels, probes.reference.shape[1])
     images = sample(options.images, options.labels, classes, read, budget, options.seed)
@@ -65,7 +67,9 @@ def gather(
     if budget is None:
         gated = count - min(count // 2, CALIBRATION_IMAGES)
         calibration = _calibration(list(images.inputs[gated:]), read)
-        return Data(labels, probes, calibration, _with_reference(source, images.first(gated)))
+        return Data(
+            labels, probes, calibration, count - gated, _with_reference(source, images.first(gated))
+        )
 
     minutes = (count + _SEARCH_COST) * seconds_per_image / 60
     progress.say(f"The search for a -fast variant will take about {minutes + 1:.0f} minutes.")
@@ -74,7 +78,13 @@ def gather(
     tuned = min(len(seen) * 2 // 5, _GATE_IMAGES)
     train = seen[tuned:]
     return Data(
-        labels, probes, _calibration(list(train.inputs), read), seen[:tuned], train, held_out
+        labels,
+        probes,
+        _calibration(list(train.inputs), read),
+        min(len(train), CALIBRATION_IMAGES),
+        seen[:tuned],
+        train,
+        held_out,
     )
 
 

@@ -33,7 +33,7 @@ class Builder:
 
     def constant(self, array: Any) -> ir.Value:
         tensor = ir.tensor(np.asarray(array), name=self._name("constant"))
-        value = ir.val(tensor.name, const_value=tensor, dtype=tensor.dtype, shape=tensor.shape)
+        value = ir.val(tensor.name, const_value=tensor, dtype=tensor.dtype, shape=np.shape(array))
         self._graph.register_initializer(value)
         return value
 

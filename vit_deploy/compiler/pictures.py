@@ -1,4 +1,4 @@
-"""Pictures that need nothing from the user: photographs to gate on, and drawings to calibrate on."""
+"""Built-in pictures: photographs to gate on, and drawings to calibrate on."""
 
 from importlib import resources
 

@@ -31,6 +31,7 @@ from vit_deploy.runtime.preprocess import Preprocessor
 from vit_deploy.sources.options import SourceOptions
 from vit_deploy.sources.source import Source, SourceLike, load_source
 
+_LEAST_FOR_RANGES = 8
 _OUTPUT_NAMES = {"embedding": "embedding", "regression": "values"}
 
 
@@ -72,7 +73,7 @@ def compile_bundle(given: SourceLike, options: ExportOptions, output: PathLike) 
             graph_input=model_input,
             output=Output(name=_OUTPUT_NAMES.get(kind, "logits"), kind=kind, size=size),
             calibration=data.calibration,
-            calibrated_on_users_images=data.gate is not data.probes,
+            calibrated_on_users_images=data.own_calibration >= _LEAST_FOR_RANGES,
             probes=data.probes.inputs,
             precisions=list(dict.fromkeys(name.removesuffix("-fast") for name in names)),
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 from vit_deploy.compiler.calibration import Statistics, observe
 from vit_deploy.compiler.rounding import Grid, Rounder
 from vit_deploy.model import ViT
-from vit_deploy.model.layers import Linear
+from vit_deploy.model.layers import linears
 from vit_deploy.model.stem import PIXEL_CENTRE
 
 # A rotated, normalized token is close to a standard normal in every channel.
@@ -57,6 +57,7 @@ Plan = dict[str, QuantizedLayer]
 def quantize(model: ViT, inputs: Tensor, grids: Sequence[Grid]) -> dict[Grid, Plan]:
     """One pass over the calibration images serves every grid."""
     plans: dict[Grid, Plan] = {grid: {} for grid in grids}
+    layers = linears(model)
     for stage in observe(model, inputs):
         shared: dict[Statistics, tuple[Rounder, Range]] = {}
         for name, statistics in stage.items():
@@ -65,7 +66,7 @@ def quantize(model: ViT, inputs: Tensor, grids: Sequence[Grid]) -> dict[Grid, Pl
             if statistics not in shared:
                 shared[statistics] = _rounder(name, statistics), _range(model, name, statistics)
             rounder, input_range = shared[statistics]
-            layer: Linear = model.get_submodule(name)
+            layer = layers[name]
             for grid in grids:
                 weight, scale = rounder.round(layer.weight, grid)
                 bias = layer.bias + statistics.mean @ (layer.weight - weight * scale)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from vit_deploy.model import ViT, ViTConfig
-from vit_deploy.model.layers import Attention, Linear, Norm, parameter
+from vit_deploy.model.layers import Attention, Linear, Norm, linears, parameter
+from vit_deploy.model.stem import Normalize
 
 
 def rewrite(source: ViT) -> ViT:
@@ -23,7 +24,7 @@ def rewrite(source: ViT) -> ViT:
 
 
 def _fold_pixel_normalization(model: ViT) -> None:
-    normalize, layer = model.stem.normalize, model.stem.patch_embed
+    normalize, layer = Normalize(model.config), model.stem.patch_embed
     layer.assign(normalize.scale[:, None] * layer.weight, layer(normalize.shift))
     model.stem.normalize = nn.Identity()
 
@@ -73,7 +74,7 @@ def _read_out_rotated(model: ViT, config: ViTConfig, rotation: Tensor) -> None:
     else:
         if not readout.head:
             readout.head.append(_identity(config.pooled_width))
-        readers = [readout.head[0]]
+        readers = [linears(readout.head)["0"]]
     for layer in readers:
         _read_rotated(layer, readout.norm, rotation)
     if config.final_norm:

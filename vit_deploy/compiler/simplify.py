@@ -37,6 +37,6 @@ def with_weights(skeleton: onnx.ModelProto, model: ViT) -> ir.Model:
         value = graph.inputs.pop()
         value.const_value = ir.tensor(model.get_parameter(str(value.name)).numpy(), name=value.name)
         graph.register_initializer(value)
-    for holder in (filled, graph, *graph.inputs, *graph.initializers.values()):
-        holder.metadata_props.clear()
+    for value in (*graph.inputs, *graph.initializers.values()):
+        value.metadata_props.clear()
     return filled

@@ -102,7 +102,8 @@ def bench(
     gpus = {m.backend.device_name for m in models.values() if isinstance(m.backend, GpuBackend)}
     if gpus:
         notes.append(
-            "On the GPU, the model alone is timed by CUDA events without copies; file to answer includes them."
+            "On the GPU, the model alone is timed by CUDA events without copies; "
+            "file to answer includes them."
         )
     return Benchmark(
         source=opened.manifest.origin.describe(),
@@ -120,7 +121,7 @@ def slower_than_fp16(results: list[Result]) -> Iterator[str]:
     for (variant, batch), ms in medians.items():
         half = variant.replace("int8", "fp16").replace("fp8", "fp16")
         if variant.startswith("gpu-") and ms > medians.get((half, batch), ms):
-            yield f"{variant} is SLOWER than {half} at batch {batch}: choose {half} by name on this GPU."
+            yield f"{variant} is SLOWER than {half} at batch {batch}: choose {half} by name."
 
 
 def _load(

@@ -1,5 +1,6 @@
 """What a measurement ran on."""
 
+import contextlib
 import platform
 import re
 from importlib import metadata
@@ -19,5 +20,6 @@ def versions(*distributions: str) -> dict[str, str]:
     """Of Python, and of those distributions that are installed."""
     found = {"python": platform.python_version()}
     for name in ("vit-deploy", "onnxruntime", *distributions):
-        found |= {name: each.version for each in metadata.distributions(name=name)}
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     return found

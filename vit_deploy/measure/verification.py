@@ -93,8 +93,8 @@ def verify(
 
     run_source = None
     if against is not None:
-        run_source, found = _check_source(opened, against)
-        checks += found
+        run_source, of_source = _check_source(opened, against)
+        checks += of_source
     new = None
     if images is not None and all(check.status == "passed" for check in checks):
         found_images = _find(
@@ -102,10 +102,12 @@ def verify(
         )
         new = found_images, found_images.outputs(run_source or _fp32(opened, threads), "reference")
     for variant in progress.track(opened.manifest.variants, "verifying"):
+        is_reference = variant.name == "fp32" and run_source is None
         for backend in backends_for(variant):
+            found = _check_variant(opened, variant, backend, None if is_reference else new, threads)
             checks += [
                 check.model_copy(update={"variant": variant.name, "backend": backend})
-                for check in _check_variant(opened, variant, backend, new, threads)
+                for check in found
             ]
     for backend in require:
         if not any(check.backend == backend and check.status != "skipped" for check in checks):

@@ -1,7 +1,8 @@
 """The model: a stem, blocks and a readout."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 from torch import Tensor, nn
 
@@ -50,7 +51,8 @@ class ViT(nn.Module):
         super().__init__()
         self.config = config
         self.stem = Stem(config)
-        self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
+        blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
+        self.blocks = cast(Sequence[Block], blocks)
         self.readout = Readout(config)
         self.requires_grad_(False).eval()
 

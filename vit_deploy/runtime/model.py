@@ -96,7 +96,9 @@ class Model:
     def _answers(self, inputs: list[NDArray[Any]], top_k: int) -> list[Answer]:
         if top_k < 1:
             raise InputError(f"top_k must be at least 1, not {top_k}.")
-        outputs = self.run(np.stack(inputs)) if inputs else []
+        if not inputs:
+            return []
+        outputs = self.run(np.stack(inputs))
         return [interpret(row, self.manifest.output.kind, self.labels, top_k) for row in outputs]
 
 

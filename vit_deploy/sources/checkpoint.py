@@ -1,14 +1,12 @@
 """Read the tensors of a checkpoint file without running any code from it."""
 
 import argparse
-import os
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -33,10 +31,12 @@ class _Ignored:
 
 
 _IGNORED_TYPES = [
-    *(f"{module}.{kind}Path" for module in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")),
-    *(f"numpy.{core}.multiarray.{f}" for core in ("core", "_core") for f in ("scalar", "_reconstruct")),
-    *(f"numpy.{kind.__name__}" for kind in (np.dtype, np.ndarray)),
-]  # fmt: skip
+    *(f"pathlib{home}.{kind}Path" for home in ("", "._local") for kind in ("Posix", "Windows")),
+    *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
+    *(f"numpy.{core}.multiarray._reconstruct" for core in ("core", "_core")),
+    "numpy.dtype",
+    "numpy.ndarray",
+]
 _DICT_TYPES = [
     "lightning.fabric.utilities.data.AttributeDict",
     "lightning_fabric.utilities.data.AttributeDict",
@@ -59,8 +59,9 @@ def unwrap(state: Mapping[str, Tensor]) -> State:
         raise SourceError(
             "The checkpoint holds two models under different prefixes. Save only one."
         )
-    while (prefix := os.path.commonprefix(list(plain)).partition("."))[1] and len(plain) > 1:
-        plain = unwrap({name.removeprefix(f"{prefix[0]}."): value for name, value in plain.items()})
+    first_parts = {name.partition(".")[:2] for name in plain}
+    if len(plain) > 1 and len(first_parts) == 1:  # any other wrapper, such as `net.`
+        return unwrap({name.partition(".")[2]: tensor for name, tensor in plain.items()})
     return plain
 
 

@@ -19,15 +19,18 @@ class Description:
     labels: list[str] | None = None
     output_kind: OutputKind | None = None
     claims_imagenet: bool = False
+    has_head: bool = False
 
     def over(self, defaults: "Description") -> "Description":
         """This description, with what it leaves open taken from `defaults`."""
+        replaced = {"crop"} if "resize" in self.picture else set()
         return Description(
             defaults.settings | self.settings,
-            defaults.picture | self.picture,
+            {k: v for k, v in defaults.picture.items() if k not in replaced} | self.picture,
             defaults.resampling | self.resampling,
             defaults.unbiased + self.unbiased,
             self.labels or defaults.labels,
             self.output_kind or defaults.output_kind,
             self.claims_imagenet,
+            self.has_head,
         )

@@ -73,8 +73,9 @@ class Repository:
         try:
             path = Path(hf_hub_download(str(self.hub_id), name, revision=self.revision))
         except hub_errors.LocalEntryNotFoundError as error:
-            if name != "config.json":
-                return self._absent_offline(name, error)
+            # Offline, an uncached weights file may not exist at all: try the next kind.
+            if name in (*WEIGHT_FILES, f"{WEIGHT_FILES[0]}.index.json"):
+                return None
             raise self._unreachable(error) from error
         except hub_errors.EntryNotFoundError:
             return None
@@ -83,20 +84,15 @@ class Repository:
         self.revision = path.parent.name
         return path
 
-    def _absent_offline(self, name: str, error: Exception) -> None:
-        """Offline, an uncached file may or may not exist: only the needed ones are an error."""
-        if name in ("preprocessor_config.json", f"{WEIGHT_FILES[-1]}.index.json"):
-            raise self._unreachable(error) from error
-
     def _unreachable(self, error: Exception) -> SourceError:
         causes = (error, error.__cause__)
         statuses = {getattr(getattr(cause, "response", None), "status_code", 0) for cause in causes}
         if statuses & {401, 403, 404} or isinstance(error, hub_errors.HFValidationError):
             return SourceError(
-                f"The model '{self}' was not found: it is no local folder, and the Hugging Face Hub "
-                "does not offer it. Check the spelling; for a private model run `hf auth login`."
+                f"The model '{self}' was not found: it is no local folder, and the Hugging Face "
+                "Hub does not offer it. Check the spelling; for a private one run `hf auth login`."
             )
         return SourceError(
-            f"Cannot download '{self}' from the Hugging Face Hub ({type(error).__name__}). Check the "
-            "network and HF_HUB_OFFLINE, or download the model elsewhere and export its folder."
+            f"Cannot download '{self}' from the Hugging Face Hub ({type(error).__name__}). "
+            "Check the network and HF_HUB_OFFLINE, or download it elsewhere and export its folder."
         )

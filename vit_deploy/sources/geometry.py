@@ -56,7 +56,7 @@ def fit_positions(tensors: Tensors, description: Description, wanted: Size | Non
 
 def preprocessing_for(picture: dict[str, Any], size: Size, channels: int) -> Preprocessing:
     """At a new size, the crop keeps the same share of the picture."""
-    fields = picture | {"size": size, "channels": channels}
+    fields: dict[str, Any] = picture | {"size": size, "channels": channels}
     if share := fields.pop("crop", None):
         fields["resize"] = tuple(math.floor(side / share) for side in size)
     else:

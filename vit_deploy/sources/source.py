@@ -108,8 +108,9 @@ def _describe(repository: Repository) -> Description:
         if "architecture" in config:
             return timm_config.describe(config)
         huggingface_config.model_type(config)
-        processor = (repository.folder and repository.json("processor_config.json")) or {}
-        processor = processor.get("image_processor") or repository.json("preprocessor_config.json")
+        processor = repository.json("preprocessor_config.json")
+        if processor is None:  # transformers 5 nests it for models that also take text
+            processor = (repository.json("processor_config.json") or {}).get("image_processor")
         return huggingface_config.describe(config, processor)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise SourceError(
@@ -124,14 +125,23 @@ def _from_state(state: State, own: Description, name: str, options: SourceOption
             f"{name} is not a plain Vision Transformer of a known family; its tensors begin with "
             f"{', '.join(list(state)[:3])}. docs/models.md lists what is supported."
         )
+    like_pooling = None
     if options.like:
         like = _describe(Repository.open(options.like))
+        like_pooling = like.settings.pop("pooling", None)
         like = replace(like, labels=None, output_kind=None, unbiased=own.unbiased or like.unbiased)
         own = replace(own.over(like), picture=like.picture)
     known = _from_flags(options).over(own)
     tensors, defaults = family.adapt(state, known)
     known = known.over(defaults)
     _refuse_guessing(known, name)
+    if like_pooling not in (None, known.settings["pooling"]) and not options.pooling:
+        raise SourceError(
+            f"{options.like} has {like_pooling} pooling, but {name} looks like "
+            f"{known.settings['pooling']} pooling. Say which it is with --pooling."
+        )
+    if own.has_head:
+        tensors.shape("head.weight")  # or it would quietly become an embedding model
     if known.unbiased:
         without_bias(tensors, "|".join(known.unbiased))
     size = fit_positions(tensors, known, options.image_size)

@@ -48,7 +48,7 @@ class Tensors:
         if [n for n in found if n != 1] != [n for n in shape if n != 1]:
             raise SourceError(
                 f"The tensor {self._spell(name)} has shape {list(found)}, but the rest of the "
-                f"model needs {list(shape)}. Check that the weights and their config belong together."
+                f"model needs {list(shape)}. Check that the weights and config belong together."
             )
         tensor = self._left.pop(name)
         if tensor.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):

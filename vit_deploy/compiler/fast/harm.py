@@ -13,6 +13,7 @@ from vit_deploy.compiler.objective import divergence
 from vit_deploy.compiler.samples import Samples
 from vit_deploy.model import ViT, ViTConfig
 from vit_deploy.model.layers import Linear
+from vit_deploy.model.merging import TokenMerger
 
 IMAGES = 32
 _KEPT_SHARES = (0.65, 0.4, 0.2)
@@ -56,7 +57,7 @@ def measure_harm(
             chunks = [block.attend(x, None) for x in chunks]
             measured[index] = {}
             for count in counts:
-                merge = model.merging({index: count}, describers).blocks[index].merge
+                merge = TokenMerger(config, describers[index], config.tokens, count)
                 merged = (merge(x, None) for x in chunks)
                 outputs = [model.tail(index + 1, block.feed_forward(x), size) for x, size in merged]
                 measured[index][count] = _typical(divergence(reference, torch.cat(outputs), kind))

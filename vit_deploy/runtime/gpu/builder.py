@@ -75,7 +75,8 @@ def _choose_architecture(trt: Any, config: Any, architecture: int | None) -> Non
     if capability is None or not config.set_compute_capability(capability, 0):
         known = ", ".join(f"sm{number}" for number in rtx_architectures(trt))
         raise InputError(
-            f"tensorrt-rtx builds for {known}, not {name.lower()}. Use the 'tensorrt' extra on that GPU."
+            f"tensorrt-rtx builds for {known}, not {name.lower()}. "
+            "Use the 'tensorrt' extra on that GPU."
         )
 
 

@@ -26,7 +26,8 @@ class Cuda:
             properties = self.GetDeviceProperties(_DEVICE)
         except (DeviceError, RuntimeError) as error:
             raise UnavailableError(
-                f"There is no usable NVIDIA GPU ({error}). Check `nvidia-smi`, or use the device 'cpu'."
+                f"There is no usable NVIDIA GPU ({error}). "
+                "Check `nvidia-smi`, or use the device 'cpu'."
             ) from error
         self.device_name = bytes(properties.name).partition(b"\0")[0].decode()
         self.architecture = 10 * properties.major + properties.minor
@@ -57,4 +58,5 @@ class Cuda:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         address = self.MallocHost(size)
         owner.callback(self.FreeHost, address)
-        return np.frombuffer((ctypes.c_byte * size).from_address(address), dtype).reshape(shape)
+        memory = memoryview((ctypes.c_byte * size).from_address(address))
+        return np.frombuffer(memory, dtype).reshape(shape)

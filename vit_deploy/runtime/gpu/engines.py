@@ -41,7 +41,7 @@ class Engines:
         return self._folder / f"{self._stem(variant)}.batch{max_batch}.engine"
 
     def obtain(self, variant: Variant) -> tuple[bytes, int]:
-        """An engine and its largest batch: the roomiest one that fits this machine, or a new one."""
+        """The roomiest engine that fits this machine, or a new one; and its largest batch."""
         pattern = re.compile(rf"{re.escape(self._stem(variant))}\.batch(\d+)\.engine")
         matches = (pattern.fullmatch(path.name) for path in self._folder.glob("*.engine"))
         if sizes := [int(match[1]) for match in matches if match]:

@@ -47,7 +47,8 @@ _TOLD_BY_TENSORS = """mlp_ratio layerscale_value num_register_tokens pooler_outp
     projection_dim use_mask_token vision_use_head num_labels"""
 _NO_EFFECT = """_.* .*dropout.* drop_path_rate initializer_.* architectures transformers_version
     (torch_)?dtype label2id output_(attentions|hidden_states|scores) return_dict.* encoder_stride
-    out_(features|indices) stage_names apply_layernorm reshape_hidden_states interpolate_(antialias|offset)
+    out_(features|indices) stage_names apply_layernorm reshape_hidden_states
+    interpolate_(antialias|offset)
     chunk_size_feed_forward finetuning_task task_specific_params tie_word_embeddings torchscript
     use_cache gradient_checkpointing attn_implementation use_bfloat16 .*_token_id (max|min)_length
     num_(beams|beam_groups|return_sequences) top_[kp] typical_p temperature .*_penalty"""
@@ -67,6 +68,8 @@ def describe(config: dict[str, Any], processor: dict[str, Any] | None) -> Descri
         picture={} if processor is None else _picture(processor, kind),
         unbiased=[] if vision.get("qkv_bias", True) else [r"blocks\.\d+\.attn\.[qkv]"],
         labels=_labels(config.get("id2label")),
+        has_head="Classification" in str(config.get("architectures"))
+        and config.get("id2label") != {},
         output_kind=understood("problem_type", config.get("problem_type"), _OUTPUT_KINDS),
     )
     if kind.startswith("dinov2"):  # older configs carry a width that the model never reads

@@ -52,6 +52,7 @@ def describe(config: dict[str, Any]) -> Description:
         },
         picture=picture(trained),
         labels=_labels(config, trained),
+        has_head=bool(config.get("num_classes")),
         claims_imagenet="in1k" in str(trained.get("tag")),
     )
     description.settings |= {
