@@ -113,7 +113,7 @@ def measure(arguments: argparse.Namespace) -> dict:
     for batch in arguments.batch:
         chosen = np.arange(batch) % len(theirs)
         timers = {name: wall_clock(run, inputs[chosen]) for name, (run, inputs) in systems.items()}
-        latencies = interleave(timers, arguments.rounds, pause=0.05)
+        latencies = interleave(timers, arguments.rounds, turn=0.45, pause=0.05)
         eligible = [name for name in arguments.peers if within_one_point(rows[name])]
         fastest = min(latencies[name].p50_ms for name in eligible or arguments.peers)
         for name, latency in latencies.items():

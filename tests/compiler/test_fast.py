@@ -7,18 +7,20 @@ import torch
 from numpy.polynomial import Polynomial
 
 import vit_deploy
-from tests.helpers import SMALL, random_pixels, small_vit, write_photos
+from tests.helpers import SMALL, random_pixels, relative_error, small_vit, write_photos
+from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Limit
 from vit_deploy.compiler.fast import repair, search
 from vit_deploy.compiler.fast.budget import Budget
-from vit_deploy.compiler.fast.describers import learn_describers
 from vit_deploy.compiler.fast.frontier import frontier
 from vit_deploy.compiler.fast.harm import Harm
+from vit_deploy.compiler.fast.levers import learn_levers
 from vit_deploy.compiler.fast.timing import Timing
 from vit_deploy.compiler.rewrite import rewrite
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.compiler.variants import VariantWriter
 
+PINNED = {"tokens": {0: 40, 2: 20}, "neurons": {0: 48}}
 AGREEMENT = Limit(metric="agreement", value=0.95)
 
 
@@ -58,14 +60,21 @@ def test_a_pinned_schedule_gives_the_same_weights_and_never_sees_the_held_out(
     monkeypatch.setattr(VariantWriter, "write_once", spy_write)
     folder = shutil.copytree(thumbnails, tmp_path / "with copies")
     shutil.copytree(thumbnails, folder / "copies")
-    options = {"min_cosine": 0.9, "schedule": {0: 40, 2: 20}, "variants": "int8-fast"}
+    options = {"min_cosine": 0.9, "schedule": PINNED, "variants": "int8-fast"}
     model = small_vit(classes=0, pooling="mean")
     first = vit_deploy.export(model, tmp_path / "first", images=folder, **options)
     assert len(checked) == 35
     assert not {image.tobytes() for image in seen} & {image.tobytes() for image in checked}
     second = vit_deploy.export(model, tmp_path / "second", images=thumbnails, **options)
     assert first.files["int8-fast.onnx"] == second.files["int8-fast.onnx"]
-    assert [(v.name, v.schedule) for v in first.variants] == [("int8-fast", {0: 40, 2: 20})]
+    assert [(v.name, v.schedule) for v in first.variants] == [("int8-fast", Schedule(**PINNED))]
+
+
+def test_the_search_serves_a_gpu_only_bundle(thumbnails, tmp_path):
+    options = {"images": thumbnails, "min_cosine": 0.8, "variants": "gpu-fp16-fast"}
+    [variant] = vit_deploy.export(small_vit(classes=0), tmp_path, **options).variants
+    assert variant.schedule
+    assert variant.gate.interval[0] > 0.8
 
 
 def test_a_missed_budget_ships_no_fast_variant(thumbnails, tmp_path):
@@ -83,8 +92,12 @@ def test_a_missed_budget_ships_no_fast_variant(thumbnails, tmp_path):
     [
         ({"min_agreement": 0.95}, "at least 146 different images.*has 70"),
         ({"min_cosine": 0.9}, "--min-agreement is for classes"),
-        ({"min_agreement": 0.8, "schedule": {0: 30, 1: 40}}, "cannot keep 40 tokens at block 1"),
-        ({"min_agreement": 0.8, "schedule": {2: 30}}, "blocks go from 0 to 1"),
+        (
+            {"min_agreement": 0.8, "schedule": {"tokens": {0: 30, 1: 40}}},
+            "cannot keep 40 tokens at block 1",
+        ),
+        ({"min_agreement": 0.8, "schedule": {"tokens": {2: 30}}}, "blocks go from 0 to 1"),
+        ({"min_agreement": 0.8, "schedule": {"neurons": {2: 30}}}, "cannot keep 30 neurons"),
     ],
 )
 def test_a_budget_that_cannot_be_checked_is_refused(thumbnails, tmp_path, options, message):
@@ -95,10 +108,11 @@ def test_a_budget_that_cannot_be_checked_is_refused(thumbnails, tmp_path, option
 def test_repair_brings_new_images_closer():
     model = rewrite(small_vit())
     train, new = random_pixels(200).numpy(), random_pixels(50, seed=1).numpy()
-    merging = model.merging({0: 6}, learn_describers(model, torch.from_numpy(train), "classes", 0))
-    repaired = repair.repair(
-        merging, Samples("user images", train, run_model(model, train)), "classes", 0
+    merging = learn_levers(model, torch.from_numpy(train), "classes", 0).pull(
+        Schedule(tokens={0: 6})
     )
+    samples = Samples("user images", train, run_model(model, train))
+    repaired = repair.repair(merging, 0, samples, "classes", 0)
     before, after = (
         np.var(run_model(m, new) - run_model(model, new), axis=1).mean()
         for m in (merging, repaired)
@@ -124,8 +138,21 @@ def test_an_aim_that_is_a_quarter_off_still_passes_about_19_times_in_20(held_out
     assert 0.9 < (misses <= 0.05 * held_out).mean() < 0.98
 
 
+def test_neurons_that_are_idle_or_copies_are_dropped_at_no_cost():
+    model, new = small_vit(), random_pixels(8, seed=1)
+    fc1 = model.blocks[0].mlp.fc1
+    fc1.weight[:, :12], fc1.bias[:12] = fc1.weight[:, 30:42].clone(), fc1.bias[30:42].clone()
+    fc1.weight[:, 12:24] = 0
+    levers = learn_levers(model, random_pixels(40), "classes", 0)
+    thinned = levers.pull(Schedule(neurons={0: 40}))
+    assert thinned.blocks[0].mlp.fc2.weight.shape == (40, SMALL.width)
+    assert relative_error(thinned(new), model(new)) < 0.005
+    assert relative_error(levers.pull(Schedule(neurons={0: 20}))(new), model(new)) > 0.02
+
+
 def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
-    harm = Harm(SMALL, {0: {43: 0.02, 27: 0.2, 14: 1.5}, 1: {43: 0.004, 27: 0.03, 14: 0.2}})
+    merged = {0: {43: 0.02, 27: 0.2, 14: 1.5}, 1: {43: 0.004, 27: 0.03, 14: 0.2}}
+    harm = Harm(SMALL, merged, thinned={0: {64: 0, 48: 0.003, 32: 0.04}})
     curves = {
         "attn": Polynomial([1, 0.2, 0.01]),
         "mlp": Polynomial([1, 0.5]),
@@ -133,8 +160,10 @@ def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
     }
     timing = Timing(SMALL, curves, 1)
     options = frontier(harm, timing)
-    assert len(options) > 10
+    assert {option.schedule.neurons.get(0) for option in options} == {None, 48, 32}
     for first, second in itertools.combinations(range(64, 4, -3), 2):
         alone = [harm.of(block, np.array([first, second])) for block in (0, 1)]
-        total, time = alone[0][0] + alone[1][1] - alone[1][0], timing.of({0: first, 1: second})
-        assert not any(time < o.latency_ms - 1e-6 and total < o.harm - 1e-9 for o in options)
+        for neurons, thinning in harm.thinned[0].items():
+            total = alone[0][0] + alone[1][1] - alone[1][0] + thinning
+            time = timing.of(Schedule(tokens={0: first, 1: second}, neurons={0: neurons}))
+            assert not any(time < o.latency_ms - 1e-6 and total < o.harm - 1e-9 for o in options)

@@ -22,12 +22,12 @@ def test_a_recipe_as_windows_saves_it_with_paths_beside_it(tmp_path):
         'images = "val"',
         "min-agreement = 0.9",
         "seed = 1",
-        "schedule = { 3 = 99 }",
+        "schedule.tokens = { 3 = 99 }",
     ]
     (tmp_path / "r.toml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     source, options = resolve(tmp_path / "r.toml", {"seed": "2"})
     assert (source, options.images) == (str(tmp_path / "model"), tmp_path / "val")
-    assert (options.min_agreement, options.seed, options.schedule) == (0.9, 2, {3: 99})
+    assert (options.min_agreement, options.seed, options.schedule.tokens) == (0.9, 2, {3: 99})
 
 
 @pytest.mark.parametrize(

@@ -32,15 +32,14 @@ def test_bench_covers_pytorch_and_each_variant(small_bundle, cli, tmp_path):
     assert 1e7 < int8["peak_memory_bytes"] < rows["fp32", "pytorch", 1]["peak_memory_bytes"]
 
 
-def test_rounds_are_interleaved_and_warm_ups_do_not_count(monkeypatch):
-    monkeypatch.setattr(latency, "_LEAST_TURN_SECONDS", 0)
+def test_rounds_are_interleaved_and_warm_ups_do_not_count():
     order = []
 
     def timer(name):
         readings = iter([9.0, 9.0, *(n / 1000 for n in range(101))])
         return lambda: order.append(name) or next(readings)
 
-    results = latency.interleave({name: timer(name) for name in "ab"}, rounds=101, pause=0)
+    results = latency.interleave({name: timer(name) for name in "ab"}, rounds=101, turn=0, pause=0)
     assert all(set(order[start : start + 2]) == {"a", "b"} for start in range(4, len(order), 2))
     assert [
         round(ms) for ms in (results["a"].p50_ms, results["a"].p90_ms, results["a"].p99_ms)

@@ -138,3 +138,11 @@ def test_like_never_overrides_the_pooling_that_the_tensors_show(tmp_path):
     save_for_hf(model(), tmp_path / "base")
     with pytest.raises(SourceError, match="--pooling"):
         load_source(tmp_path / "tuned.pt", SourceOptions(like=str(tmp_path / "base")))
+
+
+def test_like_keeps_the_size_that_the_weights_were_tuned_at(tmp_path):
+    larger = timm.create_model("vit_tiny_patch16_224", **TIMM_SMALL | {"img_size": 48})
+    torch.save(larger.state_dict(), tmp_path / "tuned.pt")
+    save_for_hf(model(), tmp_path / "base")
+    source = load_source(tmp_path / "tuned.pt", SourceOptions(like=str(tmp_path / "base")))
+    assert source.preprocessing.size == (48, 48)

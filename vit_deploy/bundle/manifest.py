@@ -21,8 +21,6 @@ ENGINES = "engines"
 # A plain name has no separator, so a manifest cannot point outside its bundle.
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
 Device = Literal["cpu", "cuda"]
-Schedule = dict[int, int]
-"""How many tokens are kept after the attention of a block. Blocks count from 0."""
 
 
 class File(Record):
@@ -85,6 +83,22 @@ class Gate(Record):
         if self.top1 is not None:
             text += f"; top-1 {self.top1:.1%} against {self.reference_top1:.1%} in FP32"
         return text
+
+
+class Schedule(Record):
+    """What a -fast variant keeps, by block from 0. A block that is not named keeps everything."""
+
+    tokens: dict[int, int] = Field(default_factory=dict)
+    """After the block's attention."""
+    neurons: dict[int, int] = Field(default_factory=dict)
+    """Of the block's MLP."""
+
+    def describe(self) -> str:
+        return "; ".join(
+            " ".join([name, *(f"{block}:{count}" for block, count in sorted(counts.items()))])
+            for name, counts in self
+            if counts
+        )
 
 
 class Candidate(Record):

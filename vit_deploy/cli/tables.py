@@ -55,14 +55,14 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
     if manifest.candidates:
         _print("", "Schedules that the search weighed, on its own images (* is the one taken):")
         _table(
-            ("", "ms", "speed", "quality", "tokens kept, as block:count"),
+            ("", "ms", "speed", "quality", "kept, as block:count"),
             (
                 (
                     "*" if each.chosen else "",
                     f"{each.latency_ms:.1f}",
                     f"{each.speedup:.2f}×",
                     f"{'cosine' if each.parity.kl is None else 'agreement'} {each.expected:.3f}",
-                    " ".join(f"{block}:{count}" for block, count in each.schedule.items()),
+                    each.schedule.describe(),
                 )
                 for each in manifest.candidates
             ),

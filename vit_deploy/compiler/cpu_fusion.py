@@ -1,4 +1,4 @@
-"""Cheaper forms of the float operators between integer matmuls, for ONNX Runtime's CPU kernels."""
+"""Cheaper forms of the operators between the linear layers, for ONNX Runtime's CPU kernels."""
 
 import onnx_ir as ir
 
@@ -8,25 +8,31 @@ from vit_deploy.compiler.graph import CONTRIB, Builder, tidy
 _OPSET, _IR_VERSION = 23, 11
 
 
-def fuse_for_cpu(model: ir.Model) -> ir.Model:
-    model.opset_imports.update({"": _OPSET, CONTRIB: 1})
-    model.ir_version = _IR_VERSION
+def fuse_attention(model: ir.Model) -> ir.Model:
+    """The Attention operator reads the heads where they lie, which saves four transposes."""
+    model.opset_imports[""], model.ir_version = _OPSET, _IR_VERSION
     op = Builder(model.graph, "fused")
     masks: dict[tuple[ir.Value, object], ir.Value] = {}
     for node in list(model.graph):
         node.version = None
         if node.op_type == "Softmax":
-            _fuse_attention(op, node, masks)
-        elif node.op_type == "Gelu":  # within 0.0005, a tenth of the finest 8-bit step after it
-            node.op_type, node.domain = "FastGelu", CONTRIB
-            node.attributes.clear()
+            _fuse_around(op, node, masks)
     return tidy(model)
 
 
-def _fuse_attention(
+def approximate_gelu(model: ir.Model) -> ir.Model:
+    """The tanh form is within 0.0005, a tenth of the finest 8-bit step after it."""
+    model.opset_imports[CONTRIB] = 1
+    for node in model.graph:
+        if node.op_type == "Gelu":
+            node.op_type, node.domain = "FastGelu", CONTRIB
+            node.attributes.clear()
+    return model
+
+
+def _fuse_around(
     op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value]
 ) -> None:
-    """Attention reads the heads where they lie, which saves four transposes."""
     scores, bias = softmax.inputs[0], None
     if biased := _made_by(scores, "Add"):
         scores, bias = biased.inputs

@@ -11,7 +11,7 @@ import torch
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Input, Output
 from vit_deploy.compiler import cpu_int8, gpu_qdq
-from vit_deploy.compiler.cpu_fusion import fuse_for_cpu
+from vit_deploy.compiler.cpu_fusion import approximate_gelu, fuse_attention
 from vit_deploy.compiler.fp16 import nodes_needing_fp32, to_fp16
 from vit_deploy.compiler.onnx_export import export_onnx
 from vit_deploy.compiler.quantize import Plan, quantize
@@ -74,7 +74,8 @@ class Graphs:
     def graph_from(self, precision: str, plan: Plan) -> ir.Model:
         graph = with_weights(self._skeleton, self.model)
         if not is_for_gpu(precision):
-            return fuse_for_cpu(cpu_int8.write_int8(graph, plan)) if plan else graph
+            graph = fuse_attention(graph)
+            return approximate_gelu(cpu_int8.write_int8(graph, plan)) if plan else graph
         wide = self._fp32_nodes
         return to_fp16(gpu_qdq.write_qdq(graph, plan, GRIDS[precision]) if plan else graph, wide)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from vit_deploy.bundle.manifest import PROBE_INPUTS, Schedule
+from vit_deploy.bundle.manifest import PROBE_INPUTS
 from vit_deploy.bundle.reader import Bundle
 from vit_deploy.errors import UnavailableError
 from vit_deploy.extras import needs
@@ -62,8 +62,8 @@ def contenders(bundle: Bundle) -> list[Contender]:
     ]
 
 
-def _schedule(bundle: Bundle) -> Schedule:
-    return next((variant.schedule for variant in bundle.manifest.variants if variant.schedule), {})
+def _schedule(bundle: Bundle) -> dict[int, int]:
+    return next((v.schedule.tokens for v in bundle.manifest.variants if v.schedule), {})
 
 
 def _peak_bytes() -> int:

@@ -14,7 +14,6 @@ Timer = Callable[[], float]
 """Does the work once and returns the seconds that it took."""
 
 _WARM_UPS = 2
-_LEAST_TURN_SECONDS = 0.05
 
 
 class Latency(Record):
@@ -33,8 +32,13 @@ def wall_clock(work: Callable[..., object], *arguments: object) -> Timer:
     return timer
 
 
-def interleave(timers: Mapping[Key, Timer], rounds: int, pause: float = 0.01) -> dict[Key, Latency]:
-    """`pause` lets the last runtime's threads stop spinning before the next one is timed."""
+def interleave(
+    timers: Mapping[Key, Timer], rounds: int, turn: float = 0.05, pause: float = 0.01
+) -> dict[Key, Latency]:
+    """In each round, each timer runs for `turn` seconds, and at least once.
+
+    `pause` lets the last runtime's threads stop spinning before the next one is timed.
+    """
     for timer in timers.values():
         for _ in range(_WARM_UPS):
             timer()
@@ -44,7 +48,7 @@ def interleave(timers: Mapping[Key, Timer], rounds: int, pause: float = 0.01) ->
     for _ in progress.track(range(rounds), "timing"):
         for key in (keys[index] for index in shuffle(len(keys))):
             time.sleep(pause)
-            deadline = time.perf_counter() + _LEAST_TURN_SECONDS
+            deadline = time.perf_counter() + turn
             seconds[key].append(timers[key]())
             while time.perf_counter() < deadline:
                 seconds[key].append(timers[key]())

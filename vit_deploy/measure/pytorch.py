@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from vit_deploy.bundle.manifest import Manifest, Schedule
+from vit_deploy.bundle.manifest import Manifest
 from vit_deploy.errors import UnavailableError
 from vit_deploy.model import ViT, ViTConfig
 from vit_deploy.model.layers import Linear
@@ -22,7 +22,7 @@ from vit_deploy.runtime.threads import thread_count
 _WARM_UPS = 3
 
 
-def stand_in(manifest: Manifest, schedule: Schedule) -> ViT:
+def stand_in(manifest: Manifest, schedule: dict[int, int]) -> ViT:
     config = TypeAdapter(ViTConfig).validate_python(manifest.model)
     with torch.random.fork_rng(devices=[]):
         describers = {block: Linear.random(config.width, DESCRIPTION_WIDTH) for block in schedule}
@@ -50,7 +50,7 @@ class PyTorchCuda:
 
     name = "pytorch-cuda"
 
-    def __init__(self, manifest: Manifest, schedule: Schedule) -> None:
+    def __init__(self, manifest: Manifest, schedule: dict[int, int]) -> None:
         if not torch.cuda.is_available():
             raise UnavailableError("PyTorch sees no NVIDIA GPU.")
         self.device_name = torch.cuda.get_device_name()

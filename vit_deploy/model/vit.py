@@ -38,7 +38,9 @@ class Block(nn.Module):
         return self.norm2(x + self.mlp(x)) if self.post_norm else x + self.mlp(self.norm2(x))
 
     def forward(self, x: Tensor, size: Tensor | None) -> Tokens:
-        x = self.attend(x, size)
+        return self.finish(self.attend(x, size), size)
+
+    def finish(self, x: Tensor, size: Tensor | None) -> Tokens:
         if self.merge is not None:
             x, size = self.merge(x, size)
         return self.feed_forward(x), size

@@ -30,9 +30,12 @@ def fit_positions(tensors: Tensors, description: Description, wanted: Size | Non
     def grid(size: Size) -> Size:
         return size[0] // side, size[1] // side
 
-    wanted = wanted or description.picture.get("size")
+    declared = description.settings.get("image_size")
+    # Weights that were tuned at another size than their config's (see --like) keep their own.
+    if wanted is None and (declared is None or math.prod(grid(declared)) in patch_counts):
+        wanted = description.picture.get("size")
     square = math.isqrt(count) * side
-    guesses = [description.settings.get("image_size"), wanted, (square, square)]
+    guesses = [declared, wanted, (square, square)]
     trained = next((s for s in guesses if s and math.prod(grid(s)) in patch_counts), None)
     if trained is None:
         raise SourceError(

@@ -29,6 +29,9 @@ class SourceOptions(Record):
     output_kind: OutputKind | None = None
     random_weights: bool = False
 
+    def given(self, *names: str) -> dict[str, Any]:
+        return self.model_dump(include=set(names), exclude_none=True)
+
     @field_validator("mean", "std", mode="before")
     @classmethod
     def _numbers(cls, value: Any) -> Any:

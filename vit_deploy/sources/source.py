@@ -17,14 +17,8 @@ from vit_deploy.sources import live
 from vit_deploy.sources.assemble import assemble, without_bias
 from vit_deploy.sources.checkpoint import State, read_state, unwrap
 from vit_deploy.sources.description import Description
-from vit_deploy.sources.families import (
-    huggingface,
-    huggingface_config,
-    timm,
-    timm_config,
-    torchvision,
-    tutorial,
-)
+from vit_deploy.sources.facts import from_configs, from_flags, settle
+from vit_deploy.sources.families import huggingface, timm, torchvision, tutorial
 from vit_deploy.sources.files import WEIGHT_FILES, Repository
 from vit_deploy.sources.geometry import fit_positions, preprocessing_for
 from vit_deploy.sources.options import SourceOptions
@@ -33,6 +27,7 @@ from vit_deploy.text_files import read_text
 SourceLike = str | os.PathLike[str] | nn.Module
 
 _FAMILIES = (huggingface, timm, torchvision, tutorial)
+_CONFIG_OPTIONS = ("heads", "activation", "norm_eps", "pooling", "image_size", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,8 @@ def load_source(
     """`recorded` fills in what neither the options nor the source itself say."""
     options, recorded = options or SourceOptions(), recorded or Description()
     if isinstance(source, ViT):
+        if overruled := options.given(*_CONFIG_OPTIONS):
+            raise InputError(f"Set {', '.join(overruled)} in the ViT's own config instead.")
         return _from_model(source, type(source).__name__, options)
     if isinstance(source, nn.Module):
         state, description = unwrap(source.state_dict()), live.describe(source).over(recorded)
@@ -80,42 +77,15 @@ def load_again(source: SourceLike, manifest: Manifest) -> Source:
 def _from_repository(
     repository: Repository, options: SourceOptions, recorded: Description
 ) -> Source:
-    description = _describe(repository).over(
-        recorded
-    )  # first, so that no weights are fetched in vain
+    # First, so that no weights are fetched in vain.
+    description = from_configs(repository).over(recorded)
     files = repository.weights()
     name = repository.hub_id or files[0].parent.resolve().name
     source = _from_state(read_state(files, options.entry), description, name, options)
     hub = {"hub_id": repository.hub_id, "revision": repository.revision}
-    altered = any(
-        (options.like, options.heads, options.activation, options.norm_eps, options.pooling)
-    )
-    return replace(
-        source,
-        origin=source.origin.model_copy(update=hub),
-        folder=None if altered or options.entry else files[0].parent,
-    )
-
-
-def _describe(repository: Repository) -> Description:
-    config = repository.json("config.json")
-    if config is None:
-        raise SourceError(
-            f"{repository} has no config.json. Give a folder that save_pretrained or timm wrote, "
-            "or the checkpoint file itself."
-        )
-    try:
-        if "architecture" in config:
-            return timm_config.describe(config)
-        huggingface_config.model_type(config)
-        processor = repository.json("preprocessor_config.json")
-        if processor is None:  # transformers 5 nests it for models that also take text
-            processor = (repository.json("processor_config.json") or {}).get("image_processor")
-        return huggingface_config.describe(config, processor)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise SourceError(
-            f"The config files of {repository} are malformed ({error!r}). Save the model again."
-        ) from error
+    altered = options.given("like", "entry", "heads", "activation", "norm_eps", "pooling")
+    origin = source.origin.model_copy(update=hub)
+    return replace(source, origin=origin, folder=None if altered else files[0].parent)
 
 
 def _from_state(state: State, own: Description, name: str, options: SourceOptions) -> Source:
@@ -125,21 +95,7 @@ def _from_state(state: State, own: Description, name: str, options: SourceOption
             f"{name} is not a plain Vision Transformer of a known family; its tensors begin with "
             f"{', '.join(list(state)[:3])}. docs/models.md lists what is supported."
         )
-    like_pooling = None
-    if options.like:
-        like = _describe(Repository.open(options.like))
-        like_pooling = like.settings.pop("pooling", None)
-        like = replace(like, labels=None, output_kind=None, unbiased=own.unbiased or like.unbiased)
-        own = replace(own.over(like), picture=like.picture)
-    known = _from_flags(options).over(own)
-    tensors, defaults = family.adapt(state, known)
-    known = known.over(defaults)
-    _refuse_guessing(known, name)
-    if like_pooling not in (None, known.settings["pooling"]) and not options.pooling:
-        raise SourceError(
-            f"{options.like} has {like_pooling} pooling, but {name} looks like "
-            f"{known.settings['pooling']} pooling. Say which it is with --pooling."
-        )
+    tensors, known = settle(family.adapt, state, own, name, options)
     if own.has_head:
         tensors.shape("head.weight")  # or it would quietly become an embedding model
     if known.unbiased:
@@ -152,40 +108,13 @@ def _from_state(state: State, own: Description, name: str, options: SourceOption
     return replace(source, claims_imagenet=own.claims_imagenet)
 
 
-def _from_flags(options: SourceOptions) -> Description:
-    def given(*names: str) -> dict[str, object]:
-        return options.model_dump(include=set(names), exclude_none=True)
-
-    flags = Description(
-        given("heads", "activation", "norm_eps", "pooling"), given("mean", "std", "interpolation")
-    )
-    if options.crop is not None:
-        whole = options.crop == "none"
-        flags.picture |= {"crop": 1.0 if whole else options.crop, "keep_aspect": not whole}
-    return flags
-
-
-def _refuse_guessing(known: Description, name: str) -> None:
-    told = {*known.settings, *known.picture, *(["crop"] if "resize" in known.picture else [])}
-    missing = [
-        f"--{key}" for key in ("heads", "activation", "mean", "std", "crop") if key not in told
-    ]
-    if missing:
-        raise SourceError(
-            f"{name} does not say everything about the model, and a guess could be quietly wrong. "
-            f"Give {', '.join(missing)} as in training, or --like HUB_ID for the model that it was "
-            "fine-tuned from."
-        )
-
-
 def _from_preset(name: str, options: SourceOptions) -> Source:
     if not options.random_weights:
         raise SourceError(
             f"'{name}' is a preset with no trained weights. Add --random-weights to size hardware "
             "with it, or give a checkpoint such as google/vit-base-patch16-224."
         )
-    changes = {"heads", "activation", "norm_eps", "pooling", "image_size", "mean", "std"}
-    config = replace(PRESETS[name], **options.model_dump(include=changes, exclude_none=True))
+    config = replace(PRESETS[name], **options.given(*_CONFIG_OPTIONS))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         source = _from_model(ViT(config), name, options)
@@ -194,9 +123,7 @@ def _from_preset(name: str, options: SourceOptions) -> Source:
 
 def _from_model(model: ViT, name: str, options: SourceOptions) -> Source:
     config = model.config
-    picture = (
-        {"crop": 1.0} | _from_flags(options).picture | {"mean": config.mean, "std": config.std}
-    )
+    picture = {"crop": 1.0} | from_flags(options).picture | {"mean": config.mean, "std": config.std}
     preprocessing = preprocessing_for(picture, config.image_size, config.channels)
     origin = Origin(name=name, family="vit-deploy")
     return _finish(model.clone(), preprocessing, Description(), origin, options)

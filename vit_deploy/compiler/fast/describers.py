@@ -1,46 +1,18 @@
-"""Learn, for each block, which tokens matter and which differences between tokens matter.
-
-Both come from the gradient of the model's output at each token, so they need no labels and
-serve any head.
-"""
+"""Learn which of a block's tokens matter, and which differences between tokens matter."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vit_deploy import progress
-from vit_deploy.bundle.parity import OutputKind
-from vit_deploy.compiler.objective import random_view
-from vit_deploy.model import ViT
 from vit_deploy.model.layers import Linear
 from vit_deploy.model.merging import DESCRIPTION_WIDTH
 
-IMAGES = 64
-_CHUNK = 2
 _RIDGE = 0.01
 # A regression's predictions are too even; this spreads them again.
 _IMPORTANCE_GAIN = 1.15
 
 
-def learn_describers(model: ViT, inputs: Tensor, kind: OutputKind, seed: int) -> dict[int, Linear]:
-    config, generator = model.config, torch.Generator().manual_seed(seed)
-    moments = {index: _Moments(config.width) for index in config.merging_blocks}
-    for chunk in progress.track(inputs[:IMAGES].split(_CHUNK), "learning which tokens matter"):
-        with torch.enable_grad():
-            x, attended = model.stem(chunk).requires_grad_(), []
-            for block in model.blocks:
-                attended.append(block.attend(x, None))
-                x = block.feed_forward(attended[-1])
-            gradients = torch.autograd.grad(
-                random_view(model.readout(x, None), kind, generator), attended
-            )
-        for index, block_moments in moments.items():
-            patches = slice(config.prefix_tokens, None)
-            block_moments.add(attended[index].detach()[:, patches], gradients[index][:, patches])
-    return {index: block_moments.describer() for index, block_moments in moments.items()}
-
-
-class _Moments:
+class TokenMoments:
     """Tokens compete only within an image, so everything is centred per image."""
 
     def __init__(self, width: int) -> None:

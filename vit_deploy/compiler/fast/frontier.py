@@ -20,7 +20,7 @@ class Option:
 
 
 def frontier(harm: Harm, timing: Timing) -> list[Option]:
-    """From the slowest to the fastest; each merges something."""
+    """From the slowest to the fastest; each saves something."""
     config = harm.config
     shares = np.linspace(1, _LEAST_KEPT_SHARE, _LEVELS)
     counts = config.prefix_tokens + np.unique(np.ceil(config.patches * shares).astype(int))[::-1]
@@ -36,15 +36,31 @@ def frontier(harm: Harm, timing: Timing) -> list[Option]:
             alone = harm.of(block, counts)
             harms[block] = alone - alone[:, None]
 
+    # [tokens after, width]: what each width of a block's MLP would save.
+    savings = {
+        block: np.array([[timing.thinning_saves(n, width) for width in widths] for n in counts])
+        for block, widths in harm.thinned.items()
+    }
     options = {}
-    even = harms.max() / timing.of({})
-    for price in even * np.geomspace(1e-6, 10, 400):  # of a millisecond, in harm
-        path = _cheapest_path(harms + price * times)
+    even = harms.max() / timing.of(Schedule())
+    for price in even * np.geomspace(1e-6, 10, 600):  # of a millisecond, in harm
+        costs, best_widths = harms + price * times, {}
+        for block, widths in harm.thinned.items():
+            changes = np.array(list(widths.values())) - price * savings[block]
+            costs[block] += changes.min(1)
+            best_widths[block] = np.array(list(widths))[changes.argmin(1)]
+        path = _cheapest_path(costs)
         steps = list(zip(range(config.depth), [0, *path], path, strict=False))
-        schedule = {block: int(counts[after]) for block, before, after in steps if after != before}
-        if schedule:
-            total = float(sum(harms[step] for step in steps))
-            options[tuple(path)] = Option(schedule, timing.of(schedule), total)
+        neurons = {block: int(widths[path[block]]) for block, widths in best_widths.items()}
+        schedule = Schedule(
+            tokens={block: int(counts[after]) for block, before, after in steps if after != before},
+            neurons={block: count for block, count in neurons.items() if count < config.mlp_width},
+        )
+        total = sum(harms[step] for step in steps) + sum(
+            harm.thinned[b][n] for b, n in neurons.items()
+        )
+        if schedule != Schedule():
+            options[schedule.describe()] = Option(schedule, timing.of(schedule), float(total))
     return sorted(options.values(), key=lambda option: -option.latency_ms)
 
 

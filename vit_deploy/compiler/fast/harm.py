@@ -1,6 +1,5 @@
-"""Measure how much merging at each block, alone, moves the outputs."""
+"""Measure how much merging or thinning each block, alone, moves the outputs."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +7,12 @@ import torch
 from torch import Tensor
 
 from vit_deploy import progress
+from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Floats, OutputKind
+from vit_deploy.compiler.fast.levers import Levers
 from vit_deploy.compiler.objective import divergence
 from vit_deploy.compiler.samples import Samples
-from vit_deploy.model import ViT, ViTConfig
-from vit_deploy.model.layers import Linear
-from vit_deploy.model.merging import TokenMerger
+from vit_deploy.model import ViTConfig
 
 IMAGES = 32
 _KEPT_SHARES = (0.65, 0.4, 0.2)
@@ -26,6 +25,8 @@ class Harm:
     config: ViTConfig
     measured: dict[int, dict[int, float]]
     """By block and tokens kept."""
+    thinned: dict[int, dict[int, float]]
+    """By block and neurons kept."""
 
     def of(self, block: int, kept: Floats) -> Floats:
         """Between and beyond the measured counts, harm follows a power of the tokens' odds."""
@@ -41,29 +42,31 @@ class Harm:
         return np.log(removed / (kept - self.config.prefix_tokens))
 
 
-def measure_harm(
-    model: ViT, describers: Mapping[int, Linear], samples: Samples, kind: OutputKind
-) -> Harm:
-    config, samples = model.config, samples[:IMAGES]
+def measure_harm(levers: Levers, samples: Samples, kind: OutputKind) -> Harm:
+    model, config, samples = levers.model, levers.model.config, samples[:IMAGES]
     counts = {config.prefix_tokens + max(round(config.patches * s), 1) for s in _KEPT_SHARES}
-    reference = torch.from_numpy(samples.reference)
     chunks = [model.stem(chunk) for chunk in torch.from_numpy(samples.inputs).split(_CHUNK)]
-    measured: dict[int, dict[int, float]] = {}
-    tails = sum(config.depth - index for index in config.merging_blocks)
-    with progress.counting("trying each block", tails) as advance:
+
+    def trial(index: int, schedule: Schedule) -> float:
+        """`chunks` have passed this block's attention, so a trial costs only its tail."""
+        changed = levers.pull(schedule)
+        tails = [changed.tail(index + 1, *changed.blocks[index].finish(x, None)) for x in chunks]
+        return _typical(divergence(torch.from_numpy(samples.reference), torch.cat(tails), kind))
+
+    harm = Harm(config, {}, {})
+    work = sum(config.depth - index for index in config.merging_blocks)
+    with progress.counting("trying each block", work) as advance:
         for index in config.merging_blocks:
-            # The blocks before are run once, so that a trial costs only its tail.
-            block = model.blocks[index]
-            chunks = [block.attend(x, None) for x in chunks]
-            measured[index] = {}
-            for count in counts:
-                merge = TokenMerger(config, describers[index], config.tokens, count)
-                merged = (merge(x, None) for x in chunks)
-                outputs = [model.tail(index + 1, block.feed_forward(x), size) for x, size in merged]
-                measured[index][count] = _typical(divergence(reference, torch.cat(outputs), kind))
-            chunks = [block.feed_forward(x) for x in chunks]
+            chunks = [model.blocks[index].attend(x, None) for x in chunks]
+            harm.measured[index] = {n: trial(index, Schedule(tokens={index: n})) for n in counts}
+            if thinning := levers.thinnings.get(index):
+                # One trial sets the scale of the errors that were estimated for every width.
+                count, error = list(thinning.errors.items())[len(thinning.errors) * 2 // 3]
+                scale = trial(index, Schedule(neurons={index: count})) / max(error, _LEAST)
+                harm.thinned[index] = {n: scale * each for n, each in thinning.errors.items()}
+            chunks = [model.blocks[index].feed_forward(x) for x in chunks]
             advance(config.depth - index)
-    return Harm(config, measured)
+    return harm
 
 
 def _typical(divergences: Tensor) -> float:

@@ -1,4 +1,4 @@
-"""Distil the full model into a merging one, through small adapters that fold into its weights."""
+"""Distil the full model into a reduced one, through small adapters that fold into its weights."""
 
 import torch
 from torch import Tensor, nn
@@ -38,10 +38,9 @@ class _Adapted(nn.Module):
         return Linear(self.weight * self.gain + self.down @ self.up, self.bias)
 
 
-def repair(merging: ViT, samples: Samples, kind: OutputKind, seed: int) -> ViT:
-    """The result depends only on the arguments, never on the time that it takes."""
-    model, generator = merging.clone(), torch.Generator().manual_seed(seed)
-    first = next(index for index, block in enumerate(model.blocks) if block.merge is not None)
+def repair(reduced: ViT, first: int, samples: Samples, kind: OutputKind, seed: int) -> ViT:
+    """Adapt the blocks from `first` on. The result depends on the arguments, never on timings."""
+    model, generator = reduced.clone(), torch.Generator().manual_seed(seed)
     adapters = {
         name: _Adapted(layer, generator)
         for name, layer in linears(model).items()

@@ -10,9 +10,9 @@ from vit_deploy import progress
 from vit_deploy.bundle.manifest import Candidate, Schedule
 from vit_deploy.bundle.parity import OutputKind, Parity, compare
 from vit_deploy.compiler.fast.budget import Budget
-from vit_deploy.compiler.fast.describers import learn_describers
 from vit_deploy.compiler.fast.frontier import Option, frontier
 from vit_deploy.compiler.fast.harm import measure_harm
+from vit_deploy.compiler.fast.levers import learn_levers
 from vit_deploy.compiler.fast.repair import repair
 from vit_deploy.compiler.fast.timing import Timing, measure_timing
 from vit_deploy.compiler.graphs import Graphs
@@ -49,19 +49,19 @@ class Search:
         self, graphs: Graphs, train: Samples, tune: Samples, kind: OutputKind, seed: int
     ) -> None:
         self.graphs, self.train, self.tune, self.kind, self.seed = graphs, train, tune, kind, seed
-        with progress.step("Learning which tokens matter"):
+        with progress.step("Learning which tokens and neurons matter"):
             inputs = torch.from_numpy(train.inputs)
-            self.describers = learn_describers(graphs.model, inputs, kind, seed)
+            self.levers = learn_levers(graphs.model, inputs, kind, seed)
 
     def pinned(self, schedule: Schedule) -> Found:
         return Found(self._repaired(schedule), schedule, [])
 
     def fastest(self, budget: Budget, quantization_noise: float) -> Found:
         with progress.step("Timing the stages of a block"):
-            timing = measure_timing(self.graphs, self.describers)
+            timing = measure_timing(self.graphs, self.levers.describers)
         with progress.step("Searching schedules"):
-            harm = measure_harm(self.graphs.model, self.describers, self.tune, self.kind)
-            options = [o for o in frontier(harm, timing) if o.latency_ms < timing.of({})]
+            harm = measure_harm(self.levers, self.tune, self.kind)
+            options = [o for o in frontier(harm, timing) if o.latency_ms < timing.of(Schedule())]
             room = math.sqrt(max(budget.allowed_noise**2 - quantization_noise**2, 0))
             trials = self._survey(options, timing, budget, room)
         best, gain = self._settle(options, trials, budget, room)
@@ -70,7 +70,7 @@ class Search:
             return Candidate(
                 schedule=trial.option.schedule,
                 latency_ms=trial.option.latency_ms,
-                speedup=timing.of({}) / trial.option.latency_ms,
+                speedup=timing.of(Schedule()) / trial.option.latency_ms,
                 parity=trial.parity,
                 expected=budget.expected(math.hypot(noise, quantization_noise)),
                 chosen=trial is best,
@@ -80,7 +80,7 @@ class Search:
             candidate(t, t.noise * gain) for t in trials if not best or t.option != best.option
         ]
         if best is None:
-            return Found(None, {}, candidates)
+            return Found(None, Schedule(), candidates)
         candidates.append(candidate(best, best.noise))
         return Found(best.model, best.option.schedule, sorted(candidates, key=lambda c: c.speedup))
 
@@ -90,9 +90,9 @@ class Search:
         """Score ever faster schedules, unrepaired, until one is well past the budget."""
         trials: list[Trial] = []
         for share in progress.track(_TIME_SHARES if options else (), "scoring schedules"):
-            option = min(options, key=lambda o: abs(o.latency_ms - share * timing.of({})))
+            option = min(options, key=lambda o: abs(o.latency_ms - share * timing.of(Schedule())))
             if all(option != trial.option for trial in trials):
-                model = self.graphs.model.merging(option.schedule, self.describers)
+                model = self.levers.pull(option.schedule)
                 trials.append(self._trial(option, model, budget))
             if trials[-1].noise > 2 * room:
                 break
@@ -119,9 +119,9 @@ class Search:
         return best, gain
 
     def _repaired(self, schedule: Schedule) -> ViT:
-        with progress.step(f"Repairing for {' '.join(f'{b}:{n}' for b, n in schedule.items())}"):
-            merging = self.graphs.model.merging(schedule, self.describers)
-            return repair(merging, self.train, self.kind, self.seed)
+        with progress.step(f"Repairing for {schedule.describe()}"):
+            first = min([*schedule.tokens, *schedule.neurons])
+            return repair(self.levers.pull(schedule), first, self.train, self.kind, self.seed)
 
     def _trial(self, option: Option, model: ViT, budget: Budget) -> Trial:
         outputs, reference = run_model(model, self.tune.inputs, "scoring"), self.tune.reference

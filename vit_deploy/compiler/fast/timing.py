@@ -41,11 +41,16 @@ class Timing:
             time += self.curves["merge"](tokens) * (1 + later_rounds / 3)
         return time
 
+    def thinning_saves(self, tokens: int, neurons: int) -> float:
+        return self.curves["mlp"](tokens) * (1 - neurons / self.config.mlp_width)
+
     def of(self, schedule: Schedule) -> float:
         time, tokens = self.fixed, self.config.tokens
         for index in range(self.config.depth):
-            time += self.block(index, tokens, schedule.get(index, tokens))
-            tokens = schedule.get(index, tokens)
+            kept = schedule.tokens.get(index, tokens)
+            neurons = schedule.neurons.get(index, self.config.mlp_width)
+            time += self.block(index, tokens, kept) - self.thinning_saves(kept, neurons)
+            tokens = kept
         return float(time)
 
 

@@ -6,6 +6,7 @@ from vit_deploy.bundle.manifest import Candidate, Schedule, Variant
 from vit_deploy.bundle.parity import Limit
 from vit_deploy.compiler.data import Data
 from vit_deploy.compiler.fast.budget import Budget
+from vit_deploy.compiler.fast.levers import thinning_blocks
 from vit_deploy.compiler.fast.search import Search
 from vit_deploy.compiler.graph import temporary_file
 from vit_deploy.compiler.graphs import Graphs
@@ -20,8 +21,20 @@ from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 def check_schedule(schedule: Schedule | None, config: ViTConfig) -> None:
     if not config.merging_blocks or config.patches < 2:
         raise InputError("This model is too small to merge tokens. Export it without a budget.")
+    if schedule is None:
+        return
+    if schedule == Schedule():
+        raise InputError(
+            "The schedule is empty. Give tokens or neurons, or leave it to the search."
+        )
+    for block, kept in schedule.neurons.items():
+        if block not in thinning_blocks(config) or not 0 < kept < config.mlp_width:
+            raise InputError(
+                f"The schedule cannot keep {kept} neurons at block {block}: the first "
+                f"{len(thinning_blocks(config))} blocks may keep 1 to {config.mlp_width - 1}."
+            )
     tokens = config.tokens
-    for block, kept in sorted((schedule or {}).items()):
+    for block, kept in sorted(schedule.tokens.items()):
         if block not in config.merging_blocks or not config.prefix_tokens < kept < tokens:
             raise InputError(
                 f"The schedule cannot keep {kept} tokens at block {block}: blocks go from 0 to "
@@ -48,7 +61,7 @@ class FastVariants:
         self.held_out = data.held_out
         search = Search(graphs, data.train, data.gate, writer.kind, options.seed)
         if options.schedule:
-            found = search.pinned(dict(sorted(options.schedule.items())))
+            found = search.pinned(options.schedule)
         else:
             seen = np.concatenate([data.gate.reference, data.train.reference])
             budget = Budget(limit, len(data.held_out), seen)
