@@ -80,7 +80,7 @@ def test_no_pair_of_products_can_saturate(trained_bundle, variant):
 @pytest.mark.parametrize("variant", ["int8", "int8-fast"])
 def test_attention_is_fused_for_the_cpu(trained_bundle, variant):
     operators = [node.op_type for node in onnx.load(trained_bundle / f"{variant}.onnx").graph.node]
-    assert operators.count("Attention") >= 11
+    assert operators.count("MultiHeadAttention") >= 11
 
 
 def test_every_graph_is_valid_and_has_a_dynamic_batch(trained_bundle):

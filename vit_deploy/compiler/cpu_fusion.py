@@ -5,18 +5,25 @@ import onnx_ir as ir
 from vit_deploy.compiler.graph import CONTRIB, Builder, tidy
 
 # The first with an Attention operator; none of our other operators changed since ours.
-_OPSET, _IR_VERSION = 23, 11
+_STANDARD_OPSET, _STANDARD_IR_VERSION = 23, 11
 
 
-def fuse_attention(model: ir.Model) -> ir.Model:
-    """The Attention operator reads the heads where they lie, which saves four transposes."""
-    model.opset_imports[""], model.ir_version = _OPSET, _IR_VERSION
+def fuse_attention(model: ir.Model, standard: bool) -> ir.Model:
+    """One operator reads the heads where they lie, which saves four transposes.
+
+    ONNX Runtime 1.23, the last for Python 3.10, cannot quantize at the standard operator's
+    opset, so quantized graphs take its own operator.
+    """
+    if standard:
+        model.opset_imports[""], model.ir_version = _STANDARD_OPSET, _STANDARD_IR_VERSION
+    else:
+        model.opset_imports[CONTRIB] = 1
     op = Builder(model.graph, "fused")
     masks: dict[tuple[ir.Value, object], ir.Value] = {}
     for node in list(model.graph):
         node.version = None
         if node.op_type == "Softmax":
-            _fuse_around(op, node, masks)
+            _fuse_around(op, node, masks, standard)
     return tidy(model)
 
 
@@ -31,7 +38,7 @@ def approximate_gelu(model: ir.Model) -> ir.Model:
 
 
 def _fuse_around(
-    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value]
+    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value], standard: bool
 ) -> None:
     scores, bias = softmax.inputs[0], None
     if biased := _made_by(scores, "Add"):
@@ -47,8 +54,12 @@ def _fuse_around(
     _, heads, queries, _ = shape
     if bias is not None and (bias, queries) not in masks:  # the kernel wants a row for each query
         masks[bias, queries] = op("Expand", bias, [1, 1, queries, 1])
-    mask = [] if bias is None else [masks[bias, queries]]
-    fused = op("Attention", *operands, *mask, q_num_heads=heads, kv_num_heads=heads, scale=1.0)
+    mask = None if bias is None else masks[bias, queries]
+    if standard:
+        fused = op("Attention", *operands, mask, q_num_heads=heads, kv_num_heads=heads, scale=1.0)
+    else:
+        inputs = (*operands, None, None, mask)
+        fused = op("MultiHeadAttention", *inputs, num_heads=heads, scale=1.0, domain=CONTRIB)
     joining.outputs[0].replace_all_uses_with(fused)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from vit_deploy.errors import InputError
+from vit_deploy.errors import DeviceError, InputError
 from vit_deploy.runtime.threads import thread_count
 
 # Larger batches are no faster on a CPU, and the memory arena never shrinks.
@@ -28,7 +28,13 @@ def session_options(threads: int | None) -> onnxruntime.SessionOptions:
 def open_session(
     graph: Path | bytes, options: onnxruntime.SessionOptions
 ) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        raise DeviceError(
+            f"ONNX Runtime {onnxruntime.__version__} cannot load the graph ({error}). "
+            "Upgrade onnxruntime."
+        ) from error
 
 
 class OnnxRuntime:
