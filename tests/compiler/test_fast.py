@@ -16,9 +16,9 @@ from vit_deploy.compiler.fast.frontier import frontier
 from vit_deploy.compiler.fast.harm import Harm
 from vit_deploy.compiler.fast.levers import learn_levers
 from vit_deploy.compiler.fast.timing import Timing
-from vit_deploy.compiler.rewrite import rewrite
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.compiler.variants import VariantWriter
+from vit_deploy.model.rewrite import rewrite
 
 PINNED = {"tokens": {0: 40, 2: 20}, "neurons": {0: 48}}
 AGREEMENT = Limit(metric="agreement", value=0.95)

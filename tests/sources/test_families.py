@@ -24,7 +24,7 @@ from tests.helpers import (
     save_hf,
 )
 from vit_deploy import SourceError
-from vit_deploy.compiler.rewrite import rewrite
+from vit_deploy.model.rewrite import rewrite
 from vit_deploy.sources.families import timm_config
 from vit_deploy.sources.options import SourceOptions
 from vit_deploy.sources.source import load_source

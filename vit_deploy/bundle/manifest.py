@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PREPROCESS = "preprocess.onnx"
 LABELS = "labels.json"
+PROBE_IMAGE = "probes.first.png"
 PROBE_INPUTS = "probes.inputs.npy"
 PYTORCH_OUTPUTS = "probes.pytorch.npy"
 ENGINES = "engines"
@@ -152,7 +153,7 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _hashes_every_file(self) -> "Manifest":
-        needed = {PREPROCESS, PROBE_INPUTS, PYTORCH_OUTPUTS}
+        needed = {PREPROCESS, PROBE_IMAGE, PROBE_INPUTS, PYTORCH_OUTPUTS}
         for variant in self.variants:
             needed |= {*variant.graph_files, variant.probe_outputs}
         if unlisted := needed - self.files.keys():

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from vit_deploy.compiler.graph import CONTRIB, Builder, tidy
+from vit_deploy.graph import CONTRIB, Builder, tidy
 
 # The first with an Attention operator; none of our other operators changed since ours.
 _STANDARD_OPSET, _STANDARD_IR_VERSION = 23, 11

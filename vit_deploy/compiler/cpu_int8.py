@@ -10,8 +10,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from vit_deploy.compiler.graph import CONTRIB, Builder, linear_layers, tidy
 from vit_deploy.compiler.quantize import Plan, Range
+from vit_deploy.graph import CONTRIB, Builder, linear_layers, tidy
 
 _ACTIVATION_ZERO = 32  # codes below it hold an activation's small negative lobe
 _TINY = 1e-6

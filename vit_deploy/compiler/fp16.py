@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from vit_deploy.compiler.graph import Builder, linear_layers, temporary_file, tidy
 from vit_deploy.compiler.samples import Array
+from vit_deploy.graph import Builder, linear_layers, temporary_file, tidy
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16

@@ -8,9 +8,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from vit_deploy.compiler.graph import Builder, linear_layers, tidy
 from vit_deploy.compiler.quantize import Plan, Range
 from vit_deploy.compiler.rounding import FP8, Grid
+from vit_deploy.graph import Builder, linear_layers, tidy
 
 # A class's own neurons fire beyond what calibration saw. Headroom costs FP8 no precision.
 _INT8_HEADROOM, _FP8_HEADROOM = 2.0, 8.0

@@ -7,8 +7,8 @@ import torch
 from onnxscript import opset21 as op
 
 from vit_deploy.bundle.manifest import Input
-from vit_deploy.compiler.graph import IR_VERSION, OPSET
 from vit_deploy.errors import GateError
+from vit_deploy.graph import IR_VERSION, OPSET
 from vit_deploy.model import ViT
 
 BATCH = "batch"

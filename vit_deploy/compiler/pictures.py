@@ -22,10 +22,13 @@ _PHOTOGRAPHS = (
 _CLOSE_UPS = 4
 
 
+def photograph_file(index: int) -> bytes:
+    return (resources.files("skimage") / "data" / _PHOTOGRAPHS[index]).read_bytes()
+
+
 def photographs() -> list[Pixels]:
     """The first two are a cat and a cup of coffee."""
-    folder = resources.files("skimage") / "data"
-    whole = [read_rgb((folder / name).read_bytes()) for name in _PHOTOGRAPHS]
+    whole = [read_rgb(photograph_file(index)) for index in range(len(_PHOTOGRAPHS))]
     return whole + [_mirrored_close_up(picture) for picture in whole[:_CLOSE_UPS]]
 
 

@@ -19,13 +19,14 @@ from vit_deploy.compiler.fast.budget import budget_limit
 from vit_deploy.compiler.fast.variants import FastVariants, check_schedule
 from vit_deploy.compiler.graphs import Graphs
 from vit_deploy.compiler.options import ExportOptions
+from vit_deploy.compiler.pictures import photograph_file
 from vit_deploy.compiler.preprocess_graph import graph_input, preprocess_graph
-from vit_deploy.compiler.rewrite import rewrite
 from vit_deploy.compiler.selection import is_required, variant_names
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.compiler.witness import check_import
 from vit_deploy.errors import GateError
 from vit_deploy.measure.machine import versions
+from vit_deploy.model.rewrite import rewrite
 from vit_deploy.runtime.gpu.engines import build_where_possible
 from vit_deploy.runtime.preprocess import Preprocessor
 from vit_deploy.sources.options import SourceOptions
@@ -133,6 +134,7 @@ def _origin(source: Source, options: ExportOptions, witness: str | None) -> Orig
 
 
 def _write_data(folder: Path, data: Data) -> None:
+    (folder / layout.PROBE_IMAGE).write_bytes(photograph_file(0))
     np.save(folder / layout.PROBE_INPUTS, data.probes.inputs)
     np.save(folder / layout.PYTORCH_OUTPUTS, data.probes.reference)
     if data.labels:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from vit_deploy.bundle.manifest import Input
 from vit_deploy.bundle.preprocessing import Preprocessing
-from vit_deploy.compiler.graph import IR_VERSION, OPSET, Builder
+from vit_deploy.graph import IR_VERSION, OPSET, Builder
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _SIDES = np.array([0, 1])

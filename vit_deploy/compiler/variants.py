@@ -9,10 +9,10 @@ import numpy as np
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Gate, Schedule, Variant
 from vit_deploy.bundle.parity import Limit, OutputKind, compare
-from vit_deploy.compiler.graph import save
 from vit_deploy.compiler.graphs import Graphs, is_for_gpu
 from vit_deploy.compiler.samples import Array, Samples, run_in_chunks
 from vit_deploy.errors import GateError
+from vit_deploy.graph import save
 from vit_deploy.measure.gates import judge
 from vit_deploy.measure.limits import gate_limit, widened
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from vit_deploy.errors import InputError
 from vit_deploy.measure.gates import Z95
 
 _LEAST_HELD_OUT = 32
-_PASSES_19_IN_20 = NormalDist().inv_cdf(0.95)
 _ESTIMATE_ERROR = 0.25  # of `Budget.noise`, relative
 _COSINE_RESERVE = 0.8
 
@@ -53,7 +51,7 @@ class Budget:
             return math.sqrt(_COSINE_RESERVE * slack)
         shares = np.linspace(0, slack, 1000)
         variance = shares * (1 - shares) / self.held_out + (_ESTIMATE_ERROR * shares) ** 2
-        unlucky = shares + _PASSES_19_IN_20 * np.sqrt(variance)
+        unlucky = shares + Z95 * np.sqrt(variance)
         return float(shares[unlucky <= slack].max())
 
     def noise(self, reference: Floats, outputs: Floats) -> float:

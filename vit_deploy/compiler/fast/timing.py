@@ -10,10 +10,10 @@ from scipy.optimize import nnls
 
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Floats
-from vit_deploy.compiler.graph import temporary_file
 from vit_deploy.compiler.graphs import Graphs
 from vit_deploy.compiler.quantize import QuantizedLayer
 from vit_deploy.compiler.rounding import INT7, Rounder
+from vit_deploy.graph import temporary_file
 from vit_deploy.measure.profile import stage_times
 from vit_deploy.model import ViTConfig
 from vit_deploy.model.layers import Linear

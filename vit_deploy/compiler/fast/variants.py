@@ -8,12 +8,12 @@ from vit_deploy.compiler.data import Data
 from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.levers import thinning_blocks
 from vit_deploy.compiler.fast.search import Search
-from vit_deploy.compiler.graph import temporary_file
 from vit_deploy.compiler.graphs import Graphs
 from vit_deploy.compiler.options import ExportOptions
 from vit_deploy.compiler.samples import run_in_chunks
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.errors import GateError, InputError
+from vit_deploy.graph import temporary_file
 from vit_deploy.model import ViTConfig
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 

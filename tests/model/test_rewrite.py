@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import random_pixels, relative_error, small_vit
-from vit_deploy.compiler.rewrite import rewrite
+from vit_deploy.model.rewrite import rewrite
 
 FORMS = st.fixed_dictionaries(
     {
