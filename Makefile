@@ -10,7 +10,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WITH_IMAGES := $(if $(IMAGES),--images "$(IMAGES)")
 
-.PHONY: export test test-slow test-gpu lint peers peers-gpu
+# C++ takes its libraries from conda-forge, unless ONNXRUNTIME_ROOT names Microsoft's build; the
+# rest then comes from the system.
+CONDA ?= micromamba
+CPP_DEPS ?= build/cpp-deps
+CPP_PREFIX := $(if $(ONNXRUNTIME_ROOT),,$(CPP_DEPS)/.ready)
+CMAKE := cmake -S runtimes/cpp \
+	$(if $(ONNXRUNTIME_ROOT),-DONNXRUNTIME_ROOT="$(ONNXRUNTIME_ROOT)",-DCMAKE_PREFIX_PATH="$(abspath $(CPP_DEPS))")
+
+.PHONY: export test test-slow test-gpu test-cpp cpp lint peers peers-gpu
 
 export: $(VENV)/.export
 	$(BIN)/vit-deploy export "$(MODEL)" -o "$(BUNDLE)" --target $(TARGET) $(WITH_IMAGES) $(OPTIONS)
@@ -22,6 +30,15 @@ test: $(VENV)/.test
 
 test-slow test-gpu: test-%: $(VENV)/.test
 	$(BIN)/pytest -m $* -rs
+
+cpp: $(CPP_PREFIX)
+	$(CMAKE) -B build/cpp -DCMAKE_BUILD_TYPE=Release -DVIT_DEPLOY_TESTS=ON
+	cmake --build build/cpp --parallel 2
+
+test-cpp: cpp $(VENV)/.test
+	$(CMAKE) -B build/cpp-asan -DVIT_DEPLOY_TESTS=ON -DCMAKE_CXX_FLAGS="-g1 -fsanitize=address"
+	cmake --build build/cpp-asan --parallel 2
+	$(BIN)/pytest -m cpp
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -35,6 +52,10 @@ peers: $(VENV)/.peers
 peers-gpu: $(VENV)/.peers $(VENV)/.$(TENSORRT)
 	$(BIN)/vit-deploy export "$(MODEL)" -o build/gpu-bundle --target gpu $(WITH_IMAGES) $(if $(IMAGES),--min-agreement 0.95)
 	$(BIN)/python -m benchmarks.gpu_peers build/gpu-bundle $(OPTIONS)
+
+$(CPP_DEPS)/.ready: runtimes/cpp/packages.txt
+	$(CONDA) create --yes --quiet --prefix "$(abspath $(CPP_DEPS))" --override-channels --channel conda-forge --file $<
+	touch $@
 
 # One stamp for each extra that is installed.
 $(VENV)/.%: pyproject.toml

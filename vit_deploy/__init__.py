@@ -20,23 +20,29 @@ from vit_deploy.errors import (
 )
 
 if TYPE_CHECKING:
-    from vit_deploy.api import export, inspect
+    from vit_deploy.api import export, inspect, report, verify
     from vit_deploy.measure.benchmark import bench
-    from vit_deploy.measure.verification import verify
+    from vit_deploy.measure.slowdown import compare_speed
     from vit_deploy.runtime.answers import Prediction
     from vit_deploy.runtime.gpu.engines import build_engines
     from vit_deploy.runtime.loading import load
     from vit_deploy.runtime.model import Model
+    from vit_deploy.serving.ray_data import predict_on_ray
+    from vit_deploy.serving.triton import write_triton_repository
 
 _HOMES = {
     "Model": "runtime.model",
     "Prediction": "runtime.answers",
     "bench": "measure.benchmark",
     "build_engines": "runtime.gpu.engines",
+    "compare_speed": "measure.slowdown",
     "export": "api",
     "inspect": "api",
     "load": "runtime.loading",
-    "verify": "measure.verification",
+    "predict_on_ray": "serving.ray_data",
+    "report": "api",
+    "verify": "api",
+    "write_triton_repository": "serving.triton",
 }
 
 __all__ = [
@@ -53,10 +59,14 @@ __all__ = [
     "VitDeployError",
     "bench",
     "build_engines",
+    "compare_speed",
     "export",
     "inspect",
     "load",
+    "predict_on_ray",
+    "report",
     "verify",
+    "write_triton_repository",
 ]
 
 

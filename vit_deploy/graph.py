@@ -88,3 +88,14 @@ def temporary_file(model: ir.Model) -> Iterator[Path]:
         path = Path(folder, "graph.onnx")
         save(model, path)
         yield path
+
+
+def precision_of(graph: ir.Graph) -> str:
+    """The variant whose gate suits a graph, whichever tool wrote it."""
+    operators = {node.op_type for node in graph}
+    if any(
+        word in name for name in operators for word in ("uantize", "Integer", "NBits", "QLinear")
+    ):
+        return "int8"
+    halves = (value.dtype == ir.DataType.FLOAT16 for value in graph.initializers.values())
+    return "gpu-fp16" if any(halves) else "fp32"

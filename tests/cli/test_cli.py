@@ -60,7 +60,7 @@ def test_export_prints_its_own_progress_and_no_chatter(tmp_path):
     options = ["--random-weights", "--image-size", "32", "--variants", "fp32", "-o", str(tmp_path)]
     result = python("import vit_deploy.__main__", "export", "tiny", *options)
     assert result.returncode == 0
-    assert result.stdout.startswith("Bundle")
+    assert result.stdout.startswith("Ship nothing")
     assert "RANDOM WEIGHTS" in result.stdout
     ours = ("Importing", "Source:", "Preprocessing:", "No --images", "Exporting", "Gating", "  ")
     assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []

@@ -21,9 +21,10 @@ from tests.helpers import (
     small_vit,
     write_photos,
 )
+from vit_deploy import graph
 from vit_deploy.bundle.parity import Limit, compare
 from vit_deploy.bundle.reader import Bundle
-from vit_deploy.compiler import graph, graphs, variants
+from vit_deploy.compiler import graphs, variants
 from vit_deploy.compiler.imagenet import imagenet_labels
 
 

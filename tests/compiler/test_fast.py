@@ -131,11 +131,11 @@ def test_the_noise_of_a_few_hundred_images_predicts_the_changed_answers_of_many(
 
 
 @pytest.mark.parametrize("held_out", [73, 325, 2000])
-def test_an_aim_that_is_a_quarter_off_still_passes_about_19_times_in_20(held_out):
+def test_an_aim_that_is_a_quarter_off_still_passes_about_39_times_in_40(held_out):
     aim = Budget(AGREEMENT, held_out, np.empty(0)).allowed_noise
     random = np.random.default_rng(0)
     misses = random.binomial(held_out, aim * random.normal(1, 0.25, 5000).clip(0))
-    assert 0.9 < (misses <= 0.05 * held_out).mean() < 0.98
+    assert 0.94 < (misses <= 0.05 * held_out).mean() < 0.99
 
 
 def test_neurons_that_are_idle_or_copies_are_dropped_at_no_cost():

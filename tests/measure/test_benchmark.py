@@ -1,8 +1,14 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
+import pytest
+
+import vit_deploy
+from tests.faults import change_weights, rehash
 from vit_deploy.measure import latency
 from vit_deploy.measure.benchmark import slower_than_fp16
+from vit_deploy.measure.recommendation import recommend
 
 
 def test_bench_covers_pytorch_and_each_variant(small_bundle, cli, tmp_path):
@@ -19,7 +25,7 @@ def test_bench_covers_pytorch_and_each_variant(small_bundle, cli, tmp_path):
         tmp_path / "b.json",
     )
     assert outcome.code == 0
-    assert "1 threads" in outcome.out
+    assert outcome.out.startswith("Ship ")
     rows = {
         (r["variant"], r["backend"], r["batch"]): r
         for r in json.loads((tmp_path / "b.json").read_text())["results"]
@@ -30,6 +36,30 @@ def test_bench_covers_pytorch_and_each_variant(small_bundle, cli, tmp_path):
     assert int8["size_bytes"] == (small_bundle / "int8.onnx").stat().st_size
     # Measured in a process of its own, not in this one with torch in it.
     assert 1e7 < int8["peak_memory_bytes"] < rows["fp32", "pytorch", 1]["peak_memory_bytes"]
+
+
+def test_a_sweep_with_a_profile(small_bundle, cli):
+    options = {"threads": [1, 2], "rounds": 1, "variants": ["fp32"], "profile": True}
+    result = vit_deploy.bench(small_bundle, **options)
+    assert [(row.variant, row.threads) for row in result.results] == [("fp32", 1), ("fp32", 2)]
+    [profile] = result.profiles
+    blocks = [f"blocks.{block}.{part}" for block in (0, 1) for part in ("attn", "mlp")]
+    assert list(profile.stages) == ["stem", *blocks, "readout"]
+    assert sum(profile.operators.values()) == pytest.approx(sum(profile.stages.values()))
+    table = cli("bench", small_bundle, "--variant", "int8", "--rounds", "1", "--profile").out
+    assert "MatMulIntegerToFloat" in table
+
+
+def test_the_advice_follows_the_timings_but_never_to_a_wrong_variant(bundle):
+    manifest = vit_deploy.inspect(bundle)
+    on_cpu = manifest.variants[:2]
+    assert recommend(manifest, on_cpu, {"int8": 1.02, "fp32": 1}).startswith("Ship int8:")
+    assert recommend(manifest, on_cpu, {"int8": 2, "fp32": 1}).startswith("Ship fp32:")
+    change_weights(bundle / "int8.onnx", "readout.head.0.weight", np.negative)
+    rehash(bundle)
+    result = vit_deploy.bench(bundle, variants=["int8"], rounds=1)
+    assert result.recommendation.startswith("Do not ship")
+    assert "WRONG" in result.notes[0]
 
 
 def test_rounds_are_interleaved_and_warm_ups_do_not_count():

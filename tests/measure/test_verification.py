@@ -1,36 +1,22 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 
 import vit_deploy
+from tests.faults import change_weights, rehash
 from tests.helpers import NAMES, edit_json, hf_vit, save_hf, write_photos
-from vit_deploy.bundle.reader import fingerprint
 
 
 def failures(result):
     return {(check.variant, check.name) for check in result.checks if check.status == "failed"}
 
 
-def change_head(bundle, change):
-    """As a wrong kernel would: the answers change, and the hashes are in order."""
-    path = bundle / "int8.onnx"
-    model = onnx.load(path)
-    [head] = [
-        tensor for tensor in model.graph.initializer if tensor.name == "readout.head.0.weight"
-    ]
-    head.raw_data = change(onnx.numpy_helper.to_array(head)).tobytes()
-    onnx.save(model, path)
-    edit_json(
-        bundle / "manifest.json", lambda m: m["files"].update({path.name: dict(fingerprint(path))})
-    )
-
-
 @pytest.mark.parametrize("change", [np.negative, lambda weight: weight * np.nan])
 def test_wrong_answers_fail(bundle, cli, change):
     assert vit_deploy.verify(bundle).passed
-    change_head(bundle, change)
+    change_weights(bundle / "int8.onnx", "readout.head.0.weight", change)
+    rehash(bundle)
     assert failures(vit_deploy.verify(bundle)) == {
         ("int8", "self-test"),
         ("int8", "against PyTorch"),

@@ -8,6 +8,7 @@ do not exist, and test_tensorrt.py checks those that are against the real bindin
 import ctypes
 import itertools
 import pickle
+import sys
 import threading
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -18,6 +19,7 @@ import onnx
 import tensorrt_rtx as real_trt
 from cuda.bindings import runtime as real_cuda
 
+from vit_deploy.measure.contenders import Contender
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 
 WORKSPACE = 4096
@@ -342,3 +344,13 @@ def tensorrt_module(gpu, name):
     for kind in (Builder, Runtime):
         setattr(module, kind.__name__, type(kind.__name__, (kind,), {"_gpu": gpu, "_trt": module}))
     return module
+
+
+def install_doubles(monkeypatch, library):
+    gpu = Gpu()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda_module(gpu))
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    monkeypatch.setitem(sys.modules, library, tensorrt_module(gpu, library))
+    # A second process would have no doubles.
+    monkeypatch.setattr(Contender, "footprint", lambda *_: (0.0, 0))
+    return gpu

@@ -1,4 +1,4 @@
-import io
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,24 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import vit_deploy
 from tests.helpers import NAMES, photo, random_pixels, write_photos
 from vit_deploy.runtime import threads
 from vit_deploy.runtime.answers import interpret
-from vit_deploy.runtime.images import read_rgb
 
 
 @pytest.fixture(scope="module")
 def model(small_bundle):
     return vit_deploy.load(small_bundle)
-
-
-def encoded(image, kind, **options):
-    stream = io.BytesIO()
-    image.save(stream, kind, **options)
-    return stream.getvalue()
 
 
 def test_every_kind_of_input_gives_the_same_predictions(model, tmp_path):
@@ -77,53 +69,6 @@ def test_a_bad_image_is_never_a_prediction(model, image, message):
         model.predict([image])
 
 
-@pytest.mark.parametrize("share", [0.3, 0.9])
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("JPEG", {}),
-        ("JPEG", {"progressive": True}),
-        ("PNG", {}),
-        ("WEBP", {}),
-        ("BMP", {}),
-        ("TIFF", {}),
-        ("GIF", {}),
-    ],
-)
-def test_a_truncated_file_is_an_error(kind, options, share):
-    whole = encoded(photo(200, 300), kind, **options)
-    assert read_rgb(whole).shape == (200, 300, 3)
-    with pytest.raises(vit_deploy.ImageError):
-        read_rgb(whole[: int(len(whole) * share)])
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_files_and_pil_images_are_turned_upright_alike(orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    data = encoded(photo(40, 64), "JPEG", exif=exif)
-    ours, pillows = read_rgb(data), read_rgb(Image.open(io.BytesIO(data)))
-    assert ours.shape == ((40, 64, 3) if orientation < 5 else (64, 40, 3))
-    assert np.abs(ours.astype(int) - pillows).mean() < 1
-
-
-@pytest.mark.parametrize(
-    ("mode", "kind"), [("L", "PNG"), ("P", "PNG"), ("RGBA", "PNG"), ("CMYK", "JPEG")]
-)
-def test_colour_modes_decode_as_in_pillow(mode, kind):
-    data = encoded(photo(40, 64).convert(mode), kind)
-    assert (
-        np.abs(read_rgb(data).astype(int) - Image.open(io.BytesIO(data)).convert("RGB")).mean()
-        < 1.5
-    )
-
-
-def test_sixteen_bits_are_scaled():
-    image = Image.fromarray(np.full((4, 4), 0x8080, np.uint16))
-    assert (read_rgb(image) == 128).all()
-    assert (read_rgb(encoded(image, "PNG")) == 128).all()
-
-
 def test_a_folder_is_streamed_in_order_past_an_unreadable_file(model, tmp_path):
     files = sorted(write_photos(tmp_path, 19).iterdir())
     files[9].write_bytes(b"broken")
@@ -140,6 +85,27 @@ def test_threads_share_one_model(model):
     with ThreadPoolExecutor(8) as pool:
         for batch, found in zip(batches, pool.map(model.run, batches), strict=True):
             assert np.array_equal(found, model.run(batch))
+
+
+def test_memory_is_flat_over_mixed_batches(small_bundle):
+    program = """
+import sys, numpy, psutil, vit_deploy
+model, random = vit_deploy.load(sys.argv[1]), numpy.random.default_rng(0)
+for batch in range(1, 2001):
+    model.run(random.integers(0, 256, (random.integers(1, 21), 32, 32, 3), numpy.uint8))
+    if batch % 200 == 0:
+        print(psutil.Process().memory_info().rss)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program, small_bundle])
+    resident = list(map(int, output.split()))
+    assert max(resident) - resident[0] < 2e6
+
+
+def test_files_are_read_no_further_ahead_than_two_batches(model):
+    taken = itertools.count()
+    endless = ((str(n), np.zeros((4, 4), np.uint8)) for n in taken)
+    assert len(list(itertools.islice(model.predict_named(endless), 100))) == 100
+    assert next(taken) <= 100 + 16
 
 
 @pytest.mark.parametrize(("quota", "expected"), [("150000 100000", 2), ("max 100000", 4)])

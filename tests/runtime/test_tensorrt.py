@@ -13,7 +13,6 @@ import torch
 import vit_deploy
 from tests.helpers import edit_json, random_pixels, relative_error
 from vit_deploy.bundle.reader import fingerprint
-from vit_deploy.measure.contenders import Contender
 from vit_deploy.runtime.gpu.cuda import Cuda
 
 pytest.importorskip("tensorrt_rtx")
@@ -29,19 +28,9 @@ def has_gpu():
         return False
 
 
-def install_doubles(monkeypatch, library):
-    gpu = doubles.Gpu()
-    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", doubles.cuda_module(gpu))
-    monkeypatch.setitem(sys.modules, "tensorrt", None)
-    monkeypatch.setitem(sys.modules, library, doubles.tensorrt_module(gpu, library))
-    # A second process would have no doubles.
-    monkeypatch.setattr(Contender, "footprint", lambda *_: (0.0, 0))
-    return gpu
-
-
 @pytest.fixture(params=LIBRARIES)
 def double(request, monkeypatch):
-    gpu = install_doubles(monkeypatch, request.param)
+    gpu = doubles.install_doubles(monkeypatch, request.param)
     yield gpu
     gc.collect()
     assert gpu.live == {}
@@ -50,7 +39,7 @@ def double(request, monkeypatch):
 @pytest.fixture(params=[*LIBRARIES, pytest.param("hardware", marks=pytest.mark.gpu)])
 def any_gpu(request, monkeypatch):
     if request.param != "hardware":
-        install_doubles(monkeypatch, request.param)
+        doubles.install_doubles(monkeypatch, request.param)
     elif not has_gpu():
         pytest.skip("there is no NVIDIA GPU")
 
@@ -179,7 +168,7 @@ def test_the_default_is_the_fastest_variant_that_the_gpu_runs(bundle, double):
 
 
 def test_the_timing_cache_is_kept_and_a_foreign_one_is_replaced(bundle, monkeypatch):
-    install_doubles(monkeypatch, "tensorrt")
+    doubles.install_doubles(monkeypatch, "tensorrt")
     vit_deploy.build_engines(bundle)
     [cache] = bundle.glob("engines/*.timing")
     assert cache.read_bytes() == b"+++"
@@ -191,7 +180,7 @@ def test_the_timing_cache_is_kept_and_a_foreign_one_is_replaced(bundle, monkeypa
 def test_the_gpu_benchmark_runs_beside_the_stock_export(bundle, hf_folder, monkeypatch):
     from benchmarks import gpu_peers
 
-    install_doubles(monkeypatch, "tensorrt")
+    doubles.install_doubles(monkeypatch, "tensorrt")
     rows = [line.split(" | ") for line in gpu_peers.measure(bundle, hf_folder, 4, 1)[4:]]
     assert len(rows) == 4
     assert all(float(row[-1].strip(" |")) > 0.98 for row in rows)

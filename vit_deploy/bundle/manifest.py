@@ -36,6 +36,8 @@ class Origin(Record):
     revision: str | None = None
     weights_sha256: str = ""
     random_weights: bool = False
+    own_class_names: bool = False
+    """Whether the user's names replace those of the source."""
     equal_to: str | None = None
     """The library, or live module, whose own outputs the import was checked against."""
     options: dict[str, Any] = Field(default_factory=dict)

@@ -23,6 +23,8 @@ class Parity(Record):
     mean_cosine: float
     kl: float | None = None
     agreement: float | None = None
+    top5_agreement: float | None = None
+    """How often the reference's best class is among the five best."""
 
 
 class Limit(Record):
@@ -64,6 +66,7 @@ def compare(reference: Floats, outputs: Floats, kind: OutputKind) -> Parity:
             mean_cosine=similarity.mean(),
             kl=max(_kl(reference, outputs).mean(), 0.0) if classes else None,
             agreement=(reference.argmax(1) == outputs.argmax(1)).mean() if classes else None,
+            top5_agreement=(_rank(reference.argmax(1), outputs) < 5).mean() if classes else None,
         )
 
 
@@ -75,6 +78,11 @@ def cosines(reference: Floats, outputs: Floats) -> Floats:
 def log_softmax(logits: Floats) -> Floats:
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def _rank(classes: NDArray[np.integer], logits: Floats) -> NDArray[np.integer]:
+    """Last if the logits are NaN."""
+    return (~(logits <= np.take_along_axis(logits, classes[:, None], 1))).sum(axis=1)
 
 
 def _kl(reference: Floats, outputs: Floats) -> Floats:

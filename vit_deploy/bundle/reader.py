@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from vit_deploy.bundle.manifest import (
     FORMAT_VERSION,
     LABELS,
     MANIFEST,
+    PROBE_INPUTS,
     Device,
     File,
     Manifest,
@@ -68,6 +70,10 @@ class Bundle:
     def array(self, name: str) -> NDArray[Any]:
         return np.load(self.path(name))
 
+    def probe_batch(self, size: int) -> NDArray[Any]:
+        probes = self.array(PROBE_INPUTS)
+        return probes[np.arange(size) % len(probes)]
+
     def labels(self) -> list[str] | None:
         return json.loads(self.path(LABELS).read_bytes()) if LABELS in self.manifest.files else None
 
@@ -91,6 +97,11 @@ class Bundle:
                 f"Export it again with --target {target}."
             )
         return found
+
+    def most_exact(self, but: Container[str] = ()) -> Variant | None:
+        """Of the variants with all their tokens."""
+        whole = [v for v in self.manifest.variants if not v.schedule and v.name not in but]
+        return min(whole, key=lambda variant: variant.gate.parity.largest_error, default=None)
 
 
 def _read_manifest(folder: Path) -> Manifest:

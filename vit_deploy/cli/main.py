@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from vit_deploy.cli import export, use
+from vit_deploy.cli import deploy, export, measure, predict
 from vit_deploy.errors import VitDeployError
 
 app = typer.Typer(
@@ -16,7 +16,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (export.export, use.verify, use.bench, use.predict, use.engine, use.inspect):
+for command in (
+    *(export.export, measure.verify, measure.bench, measure.report, predict.predict),
+    *(deploy.engine, deploy.triton, deploy.inspect),
+):
     app.command()(command)
 
 

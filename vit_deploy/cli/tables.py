@@ -9,12 +9,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from vit_deploy.measure.recommendation import recommend_unmeasured
+
 if TYPE_CHECKING:
     from vit_deploy.bundle.manifest import Manifest
     from vit_deploy.measure.benchmark import Benchmark
-    from vit_deploy.measure.verification import Verification
+    from vit_deploy.measure.checks import Verification
+    from vit_deploy.measure.profile import Profile
+    from vit_deploy.measure.slowdown import Comparison
 
 _LOG_WIDTH = 140
+_LEAST_SHARE = 0.005
 
 
 def show_manifest(manifest: "Manifest", folder: Path) -> None:
@@ -25,6 +30,8 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
         manifest.output,
     )
     _print(
+        recommend_unmeasured(manifest),
+        "",
         f"Bundle         {folder} (format {manifest.format_version})",
         f"Source         {origin.describe()}"
         + (f", equal to {origin.equal_to}" if origin.equal_to else ""),
@@ -70,22 +77,25 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
 
 
 def show_verification(result: "Verification") -> None:
-    _print(result.source)
+    _print(*filter(None, [result.recommendation, result.source]))
     _table(
         ("variant", "backend", "check", "result", ""),
         ((c.variant or "", c.backend or "", c.name, c.status, c.detail) for c in result.checks),
     )
+    for check in result.checks:
+        if check.fault:
+            _print(f"{check.title}: {check.fault.describe()}")
     _print("Verification passed." if result.passed else "Verification FAILED.")
 
 
 def show_benchmark(result: "Benchmark") -> None:
-    _print(result.source, f"{result.hardware}, {result.threads} threads")
-    headings = ("variant", "backend", "batch", "p50 ms", "p90 ms", "p99 ms", "images/s")
+    _print(result.recommendation, result.source, result.hardware)
+    headings = ("variant", "backend", "threads", "batch", "p50 ms", "p90 ms", "p99 ms", "images/s")
     _table(
         (*headings, "file to answer ms", "load s", "peak memory", "size"),
         (
             (
-                *(row.variant, row.backend, str(row.batch)),
+                *(row.variant, row.backend, str(row.threads), str(row.batch)),
                 *(
                     f"{ms:.{1 if ms >= 10 else 2}f}"
                     for ms in (row.model.p50_ms, row.model.p90_ms, row.model.p99_ms)
@@ -105,6 +115,55 @@ def show_benchmark(result: "Benchmark") -> None:
         f"File to answer is the median for {result.image}.",
         *result.notes,
     )
+    for profile in result.profiles:
+        _show_profile(profile)
+
+
+def show_comparison(result: "Comparison") -> None:
+    _print(f"{result.source} against the baseline {result.baseline}", result.hardware)
+    _table(
+        ("variant", "threads", "batch", "ms", "baseline ms", "change", "99% interval", "result"),
+        (
+            (
+                " against ".join(dict.fromkeys([pair.variant, pair.baseline_variant])),
+                *(str(pair.threads), str(pair.batch), f"{pair.ms:.2f}", f"{pair.baseline_ms:.2f}"),
+                f"{pair.slowdown:+.1%}",
+                "{:+.1%} to {:+.1%}".format(*pair.interval),
+                "too noisy to tell" if pair.verdict == "unclear" else pair.verdict,
+            )
+            for pair in result.pairs
+        ),
+    )
+    outcome = "passed" if result.passed else "FAILED"
+    _print(*result.notes, f"The latency gate of {result.max_slowdown:+.1%} {outcome}.")
+
+
+def _show_profile(profile: "Profile") -> None:
+    total = sum(profile.stages.values())
+    _print("", f"Where {profile.variant} spends {total:.3g} ms under the profiler:")
+    blocks: dict[str, dict[str, float]] = {}
+    for stage, ms in profile.stages.items():
+        block, _, part = stage.rpartition(".")
+        blocks.setdefault(block or stage, {})[part] = ms
+    parts = ("attn", "merge", "mlp")
+    _table(
+        ("stage", *parts, "ms", "share"),
+        (
+            (
+                name,
+                *(f"{times[part]:.2f}" if part in times else "" for part in parts),
+                *_with_share(sum(times.values()), total),
+            )
+            for name, times in blocks.items()
+        ),
+    )
+    shown = {name: ms for name, ms in profile.operators.items() if ms >= _LEAST_SHARE * total}
+    shown["others"] = total - sum(shown.values())
+    _table(("operator", "ms", "share"), ((n, *_with_share(ms, total)) for n, ms in shown.items()))
+
+
+def _with_share(ms: float, total: float) -> tuple[str, str]:
+    return f"{ms:.2f}", f"{ms / total:.1%}"
 
 
 def _by_kind(layers: list[str]) -> str:

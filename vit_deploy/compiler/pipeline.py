@@ -130,7 +130,9 @@ def _origin(source: Source, options: ExportOptions, witness: str | None) -> Orig
     """Records what `verify --against` needs to import the source again, but no path."""
     names = set(SourceOptions.model_fields) - {"class_names", "like"}
     said = options.model_dump(mode="json", include=names, exclude_defaults=True)
-    return source.origin.model_copy(update={"options": said, "equal_to": witness})
+    named = bool(options.class_names or options.like)
+    fields = {"options": said, "equal_to": witness, "own_class_names": named}
+    return source.origin.model_copy(update=fields)
 
 
 def _write_data(folder: Path, data: Data) -> None:

@@ -10,6 +10,7 @@ import onnxscript.optimizer
 import onnxsim
 from onnx_ir.passes import common as passes
 
+from vit_deploy.graph import linear_layers
 from vit_deploy.model import ViT
 from vit_deploy.model.layers import linears
 
@@ -37,6 +38,8 @@ def with_weights(skeleton: onnx.ModelProto, model: ViT) -> ir.Model:
         value = graph.inputs.pop()
         value.const_value = ir.tensor(model.get_parameter(str(value.name)).numpy(), name=value.name)
         graph.register_initializer(value)
+    for layer in linear_layers(graph):  # so that a profile can tell the blocks apart
+        layer.matmul.name = f"{layer.name}/MatMul"
     for value in (*graph.inputs, *graph.initializers.values()):
         value.metadata_props.clear()
     return filled

@@ -11,7 +11,7 @@ from vit_deploy import progress
 from vit_deploy.compiler.samples import Array
 from vit_deploy.errors import ImageError, InputError
 from vit_deploy.measure.labels import Classes, true_classes
-from vit_deploy.runtime.images import find_images
+from vit_deploy.runtime.files import find_images
 from vit_deploy.runtime.preprocess import Preprocessor
 
 

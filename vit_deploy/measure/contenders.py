@@ -4,16 +4,18 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from vit_deploy.bundle.manifest import PROBE_INPUTS
 from vit_deploy.bundle.reader import Bundle
 from vit_deploy.errors import UnavailableError
 from vit_deploy.extras import needs
-from vit_deploy.runtime.backends import Backend
+from vit_deploy.measure.latency import Timer, wall_clock
+from vit_deploy.runtime.backends import Backend, GpuBackend
 from vit_deploy.runtime.loading import BACKENDS, backends_for, open_backend
 from vit_deploy.runtime.model import Model
 
@@ -51,15 +53,24 @@ class Contender(NamedTuple):
         return seconds, peak
 
 
-def contenders(bundle: Bundle) -> list[Contender]:
-    """Each variant on the backend that it was made for, and PyTorch."""
-    variants = [Contender(v.name, backends_for(v)[-1]) for v in bundle.manifest.variants]
+def contenders(bundle: Bundle, names: Collection[str] = ()) -> list[Contender]:
+    """These variants, each on the backend that it was made for; or else all, and PyTorch."""
+    chosen = [bundle.variant(name) for name in dict.fromkeys(names)] or bundle.manifest.variants
+    variants = [Contender(v.name, backends_for(v)[-1]) for v in chosen]
+    if names:
+        return variants
     on_cuda = ["fp16", "fp16-fast"] if _schedule(bundle) else ["fp16"]
     return [
         *variants,
         Contender("fp32", "pytorch"),
         *(Contender(v, "pytorch-cuda") for v in on_cuda),
     ]
+
+
+def model_timer(model: Model, bundle: Bundle, batch: int) -> Timer:
+    if isinstance(model.backend, GpuBackend):
+        return partial(model.backend.device_seconds, bundle.probe_batch(batch))
+    return wall_clock(model.run, bundle.probe_batch(batch))
 
 
 def _schedule(bundle: Bundle) -> dict[int, int]:
@@ -81,7 +92,7 @@ def _report_footprint(folder: str, variant: str, backend: str, threads: str) -> 
     bundle = Bundle(folder)
     with Contender(variant, backend).load(bundle, int(threads)) as model:
         seconds = time.perf_counter() - start
-        model.run(bundle.array(PROBE_INPUTS)[:1])
+        model.run(bundle.probe_batch(1))
     print(json.dumps([seconds, _peak_bytes()]))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vit_deploy import progress
 from vit_deploy.errors import InputError
-from vit_deploy.runtime.images import SUFFIXES
+from vit_deploy.runtime.files import is_image_name
 from vit_deploy.text_files import read_text
 
 _LABEL_HEADINGS = {"label", "class", "target", "category"}
@@ -73,13 +73,15 @@ def _from_table(table: Path, classes: Classes) -> dict[str, int]:
     text = read_text(table)
     # The right delimiter is the one that leaves image names in cells of their own.
     readings = [_rows(text, delimiter) for delimiter in ",;\t|"]
-    rows = max(readings, key=lambda rows: sum(len(r) > 1 and any(map(_is_image, r)) for r in rows))
+    rows = max(
+        readings, key=lambda rows: sum(len(r) > 1 and any(map(is_image_name, r)) for r in rows)
+    )
     first = next(
-        (n for n, row in enumerate(rows) if len(row) > 1 and any(map(_is_image, row))), None
+        (n for n, row in enumerate(rows) if len(row) > 1 and any(map(is_image_name, row))), None
     )
     if first is None:
         raise InputError(f"{table} names no image. Write one row per image: file,label.")
-    file_column = next(n for n, cell in enumerate(rows[first]) if _is_image(cell))
+    file_column = next(n for n, cell in enumerate(rows[first]) if is_image_name(cell))
     heading = next((row for row in reversed(rows[:first]) if any(row)), [])
     label_column = _label_column(table, heading, rows[first:], file_column)
 
@@ -113,10 +115,6 @@ def _rows(text: str, delimiter: str) -> list[list[str]]:
         return [[cell.strip() for cell in row] for row in reader]
     except csv.Error:
         return []
-
-
-def _is_image(cell: str) -> bool:
-    return Path(cell).suffix.lower() in SUFFIXES
 
 
 def _path_key(path: str) -> str:

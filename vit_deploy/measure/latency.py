@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -32,10 +33,15 @@ def wall_clock(work: Callable[..., object], *arguments: object) -> Timer:
     return timer
 
 
-def interleave(
+def interleave(timers: Mapping[Key, Timer], rounds: int, **pace: float) -> dict[Key, Latency]:
+    turns = take_turns(timers, rounds, **pace)
+    return {key: _summarize(list(chain(*each))) for key, each in turns.items()}
+
+
+def take_turns(
     timers: Mapping[Key, Timer], rounds: int, turn: float = 0.05, pause: float = 0.01
-) -> dict[Key, Latency]:
-    """In each round, each timer runs for `turn` seconds, and at least once.
+) -> dict[Key, list[list[float]]]:
+    """The seconds of each run, by round. A timer's turn lasts `turn` seconds, and at least one run.
 
     `pause` lets the last runtime's threads stop spinning before the next one is timed.
     """
@@ -43,16 +49,16 @@ def interleave(
         for _ in range(_WARM_UPS):
             timer()
     keys = list(timers)
-    seconds: dict[Key, list[float]] = {key: [] for key in keys}
+    seconds: dict[Key, list[list[float]]] = {key: [] for key in keys}
     shuffle = np.random.default_rng(0).permutation
     for _ in progress.track(range(rounds), "timing"):
         for key in (keys[index] for index in shuffle(len(keys))):
             time.sleep(pause)
             deadline = time.perf_counter() + turn
-            seconds[key].append(timers[key]())
+            seconds[key].append(runs := [timers[key]()])
             while time.perf_counter() < deadline:
-                seconds[key].append(timers[key]())
-    return {key: _summarize(samples) for key, samples in seconds.items()}
+                runs.append(timers[key]())
+    return seconds
 
 
 def _summarize(seconds: list[float]) -> Latency:

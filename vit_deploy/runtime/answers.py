@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vit_deploy.bundle.parity import Floats, OutputKind, log_softmax
+from vit_deploy.runtime.files import printable
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Row:
             lines = [str(self.error)]
         else:
             lines = [" ".join(f"{value:.5g}" for value in self.answer)]
-        return "\n".join([self.file, *lines]).encode(errors="backslashreplace").decode()
+        return printable("\n".join([self.file, *lines]))
 
 
 def interpret(outputs: Floats, kind: OutputKind, labels: list[str] | None, top_k: int) -> Answer:

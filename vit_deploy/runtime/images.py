@@ -1,7 +1,7 @@
 """Turn files, bytes, PIL images and arrays into upright 8-bit RGB."""
 
 import os
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +15,20 @@ Pixels = NDArray[np.uint8]
 ImageLike = Any
 """A path, encoded bytes, a PIL image, or a uint8 array: [H, W, 3] in RGB order, or [H, W]."""
 
-SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".webp",
-        ".bmp",
-        ".tif",
-        ".tiff",
-        ".gif",
-        ".avif",
-        ".ppm",
-        ".pgm",
-    ]
-)
+
+@dataclass(frozen=True)
+class Encoded:
+    """A file's bytes, with the name that errors give it."""
+
+    name: str
+    data: bytes
 
 
 def read_rgb(image: ImageLike) -> Pixels:
     if isinstance(image, str | os.PathLike):
-        try:
-            return _decode(Path(image).read_bytes(), str(image))
-        except IsADirectoryError as error:
-            raise ImageError(f"{image} is a folder, and no image was taken from it.") from error
-        except OSError as error:
-            raise ImageError(f"Cannot read {image}: {error.strerror}. Check the path.") from error
+        image = read_file(image)
+    if isinstance(image, Encoded):
+        return _decode(image.data, image.name)
     if isinstance(image, bytes | bytearray | memoryview):
         return _decode(bytes(image), "The encoded image")
     if isinstance(image, np.ndarray):
@@ -54,22 +41,13 @@ def read_rgb(image: ImageLike) -> Pixels:
     )
 
 
-def find_images(folder: Path) -> Iterator[Path]:
-    """Every image below `folder`, in order of name; hidden files and folders are passed over."""
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=_unreadable, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        for name in sorted(files):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES:
-                yield Path(parent, name)
-
-
-def _unreadable(error: OSError) -> None:
-    raise ImageError(f"Cannot list {error.filename}: {error.strerror}. Give a folder of images.")
+def read_file(path: str | os.PathLike[str]) -> Encoded:
+    try:
+        return Encoded(str(path), Path(path).read_bytes())
+    except IsADirectoryError as error:
+        raise ImageError(f"{path} is a folder, and no image was taken from it.") from error
+    except OSError as error:
+        raise ImageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 def _decode(data: bytes, name: str) -> Pixels:
@@ -78,7 +56,10 @@ def _decode(data: bytes, name: str) -> Pixels:
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     except cv2.error as error:
-        raise ImageError(f"{name} cannot be decoded: {error.err}. Scale it down.") from error
+        if "CV_IO_MAX_IMAGE" in error.err:
+            message = f"{name} is past the limit on an image's pixels. Scale it down."
+            raise ImageError(message) from error
+        pixels = None
     if pixels is None:
         raise ImageError(
             f"{name} cannot be decoded: it is cut short, damaged, or not a JPEG, PNG, WebP, BMP, "

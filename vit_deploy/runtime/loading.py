@@ -20,14 +20,19 @@ def load(
 ) -> Model:
     """Open a bundle. Without `variant`, take the fastest one that `device` can run."""
     opened = Bundle(bundle)
-    if device == "cpu":
-        chosen = opened.variant(variant) if variant else opened.variants("cpu")[0]
-    elif device == "cuda":
-        chosen = opened.variant(variant, "cuda") if variant else _fastest_for_gpu(opened)
-    else:
-        raise InputError(f"There is no device '{device}'. Choose cpu or cuda.")
+    choices = candidates(opened, variant, device)
+    chosen = _fastest_for_gpu(choices) if len(choices) > 1 else choices[0]
     backend = TensorRt.name if device == "cuda" else OnnxRuntime.name
     return Model(opened, chosen.name, open_backend(backend, opened, chosen, threads), threads)
+
+
+def candidates(bundle: Bundle, variant: str | None, device: str) -> list[Variant]:
+    """Several only where the choice depends on the GPU."""
+    if device == "cpu":
+        return [bundle.variant(variant)] if variant else bundle.variants("cpu")[:1]
+    if device == "cuda":
+        return [bundle.variant(variant, "cuda")] if variant else bundle.variants("cuda")
+    raise InputError(f"There is no device '{device}'. Choose cpu or cuda.")
 
 
 def backends_for(variant: Variant) -> tuple[str, ...]:
@@ -41,8 +46,8 @@ def open_backend(name: str, bundle: Bundle, variant: Variant, threads: int | Non
     return OnnxRuntime(bundle.graph(variant), threads)
 
 
-def _fastest_for_gpu(bundle: Bundle) -> Variant:
-    variants, architecture = bundle.variants("cuda"), Cuda().architecture
+def _fastest_for_gpu(variants: list[Variant]) -> Variant:
+    architecture = Cuda().architecture
     return next((variant for variant in variants if runs_on(variant, architecture)), variants[0])
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,12 +14,12 @@ from vit_deploy.bundle.reader import Bundle, PathLike
 from vit_deploy.errors import ImageError, InputError
 from vit_deploy.runtime.answers import Answer, Row, interpret
 from vit_deploy.runtime.backends import Backend
-from vit_deploy.runtime.images import ImageLike, find_images
+from vit_deploy.runtime.backends.onnxruntime import LARGEST_BATCH
+from vit_deploy.runtime.files import expand_folders
+from vit_deploy.runtime.images import ImageLike
 from vit_deploy.runtime.preprocess import Preprocessor
 
 T = TypeVar("T")
-
-_BATCH = 8
 
 
 class Model:
@@ -31,6 +30,7 @@ class Model:
         self.variant = variant
         self.backend = backend
         self.labels = bundle.labels()
+        self._batch = getattr(backend, "max_batch", LARGEST_BATCH)
         self._preprocessor = Preprocessor(bundle.path(PREPROCESS), threads)
 
     def preprocess(self, image: ImageLike) -> NDArray[Any]:
@@ -57,16 +57,23 @@ class Model:
         if single or not isinstance(images, Iterable) or getattr(images, "ndim", 4) != 4:
             images = [images]
         answers = []
-        for group in _groups(images):
+        for group in groups(images, self._batch):
             answers += self._answers([self.preprocess(image) for image in group], top_k)
         return answers
 
     def predict_files(self, paths: Iterable[PathLike], top_k: int = 5) -> Iterator[Row]:
         """A row for each file and each image in a folder; an unreadable one gets an error."""
-        groups = _groups(_files(paths))
+        files = expand_folders([paths] if isinstance(paths, str | os.PathLike) else paths)
+        return self.predict_named(((file, file) for file in files), top_k)
+
+    def predict_named(
+        self, images: Iterable[tuple[str, ImageLike]], top_k: int = 5
+    ) -> Iterator[Row]:
+        """A row for each name and image, in order. The next ones decode while the model runs."""
+        batches = groups(images, self._batch)
 
         def decode_next() -> list[tuple[str, NDArray[Any] | ImageError]]:
-            return [(file, self._try_preprocess(file)) for file in next(groups, [])]
+            return [(name, self._try_preprocess(image)) for name, image in next(batches, [])]
 
         with ThreadPoolExecutor(1) as decoder:
             pending = decoder.submit(decode_next)
@@ -87,33 +94,26 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _try_preprocess(self, file: str) -> NDArray[Any] | ImageError:
+    def _try_preprocess(self, image: ImageLike) -> NDArray[Any] | ImageError:
         try:
-            return self.preprocess(file)
+            return image if isinstance(image, ImageError) else self.preprocess(image)
         except ImageError as error:
             return error
 
     def _answers(self, inputs: list[NDArray[Any]], top_k: int) -> list[Answer]:
-        if top_k < 1:
-            raise InputError(f"top_k must be at least 1, not {top_k}.")
+        check_top_k(top_k)
         if not inputs:
             return []
         outputs = self.run(np.stack(inputs))
         return [interpret(row, self.manifest.output.kind, self.labels, top_k) for row in outputs]
 
 
-def _groups(items: Iterable[T]) -> Iterator[list[T]]:
+def check_top_k(top_k: int) -> None:
+    if top_k < 1:
+        raise InputError(f"top_k must be at least 1, not {top_k}.")
+
+
+def groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
-    while group := list(islice(iterator, _BATCH)):
+    while group := list(islice(iterator, size)):
         yield group
-
-
-def _files(paths: Iterable[PathLike]) -> Iterator[str]:
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        if not os.path.isdir(path):
-            yield os.fspath(path)
-            continue
-        images = find_images(Path(path))
-        # An empty folder becomes a row with an error, like any path that is no image.
-        yield str(next(images, path))
-        yield from map(str, images)

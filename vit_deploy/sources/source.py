@@ -4,8 +4,10 @@ import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from vit_deploy.bundle.manifest import Manifest, Origin
@@ -40,6 +42,9 @@ class Source:
     claims_imagenet: bool = False
     folder: Path | None = None
     """Where the source library can load this very model from, if it can."""
+
+    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
+        return self.model(torch.from_numpy(batch)).numpy()
 
 
 def load_source(
@@ -150,7 +155,9 @@ def _finish(
             f"{classes}. Give --class-names a file with one line per class, in the head's order."
         )
     digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.numpy().data if tensor.numel() else b"")
+    for name, tensor in model.state_dict().items():
+        # Resampled positions differ in their last bits from one processor to another.
+        if tensor.numel() and name != "stem.positions":
+            digest.update(tensor.numpy().data)
     origin = origin.model_copy(update={"weights_sha256": digest.hexdigest()})
     return Source(model, picture, origin, kind, labels)

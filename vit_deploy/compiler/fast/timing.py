@@ -14,7 +14,7 @@ from vit_deploy.compiler.graphs import Graphs
 from vit_deploy.compiler.quantize import QuantizedLayer
 from vit_deploy.compiler.rounding import INT7, Rounder
 from vit_deploy.graph import temporary_file
-from vit_deploy.measure.profile import stage_times
+from vit_deploy.measure.profile import profile_graph
 from vit_deploy.model import ViTConfig
 from vit_deploy.model.layers import Linear
 from vit_deploy.model.merging import LEAST_KEPT_PER_ROUND, round_counts
@@ -72,7 +72,7 @@ def measure_timing(graphs: Graphs, describers: Mapping[int, Linear]) -> Timing:
             )
     probe = graphs.of(graphs.model.merging(schedule, describers))
     with temporary_file(probe.graph_from("int8", plan)) as path:
-        times = stage_times(path, graphs.calibration[:1])
+        times = profile_graph(path, graphs.calibration[:1]).stages
 
     points: dict[str, list[tuple[int, float]]] = {"attn": [], "merge": [], "mlp": []}
     tokens = config.tokens

@@ -11,7 +11,7 @@ from vit_deploy.errors import DeviceError, InputError
 from vit_deploy.runtime.threads import thread_count
 
 # Larger batches are no faster on a CPU, and the memory arena never shrinks.
-_LARGEST_BATCH = 8
+LARGEST_BATCH = 8
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -33,7 +33,7 @@ def open_session(
     except Exception as error:  # its errors share no narrower base
         raise DeviceError(
             f"ONNX Runtime {onnxruntime.__version__} cannot load the graph ({error}). "
-            "Upgrade onnxruntime."
+            "Upgrade onnxruntime, or export it again."
         ) from error
 
 
@@ -50,8 +50,11 @@ class OnnxRuntime:
         session = self._session
         if session is None:
             raise InputError("This model is closed. Load it again.")
-        parts = np.split(batch, range(_LARGEST_BATCH, len(batch), _LARGEST_BATCH))
-        return np.concatenate([session.run(None, {self._input: part})[0] for part in parts])
+        parts = np.split(batch, range(LARGEST_BATCH, len(batch), LARGEST_BATCH))
+        try:
+            return np.concatenate([session.run(None, {self._input: part})[0] for part in parts])
+        except Exception as error:
+            raise DeviceError(f"ONNX Runtime fails on a batch of {len(batch)}: {error}") from error
 
     def close(self) -> None:
         self._session = None

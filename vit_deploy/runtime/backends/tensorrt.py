@@ -16,7 +16,7 @@ from vit_deploy.runtime.gpu.cuda import Cuda
 from vit_deploy.runtime.gpu.engines import Engines
 from vit_deploy.runtime.gpu.library import tensorrt
 from vit_deploy.runtime.gpu.session import Session
-from vit_deploy.runtime.self_test import self_test
+from vit_deploy.runtime.self_test import self_test_fault
 
 
 class TensorRt:
@@ -24,7 +24,8 @@ class TensorRt:
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
         trt, cuda, manifest = tensorrt(), Cuda(), bundle.manifest
-        engine, self.max_batch = Engines(bundle, trt, cuda.architecture).obtain(variant)
+        self.engines = Engines(bundle, trt, cuda.architecture)
+        engine, self.max_batch = self.engines.obtain(variant)
         self.device_name = cuda.device_name
         self._lock = threading.Lock()
         owner = contextlib.ExitStack()
@@ -63,10 +64,8 @@ class TensorRt:
 
     def _prove(self, bundle: Bundle, variant: Variant) -> None:
         """Miscompiled ViT engines are reported even in FP32, so none answers before its probes."""
-        for name, parity in self_test(bundle, variant, self).items():
-            if not variant.tolerance.holds(parity):
-                raise GateError(
-                    f"The engine for {variant.name} is refused ({name}): "
-                    f"{variant.tolerance.describe(parity)}. Use another variant, or delete "
-                    f"{bundle.folder / ENGINES} and build with another TensorRT version."
-                )
+        if fault := self_test_fault(bundle, variant, self):
+            raise GateError(
+                f"The engine for {variant.name} is refused ({fault}). Use another variant, or "
+                f"delete {bundle.folder / ENGINES} and build with another TensorRT version."
+            )

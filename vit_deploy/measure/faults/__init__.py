@@ -1,0 +1,1 @@
+"""Find the place where a graph departs from its reference."""

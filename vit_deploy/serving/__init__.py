@@ -1,0 +1,1 @@
+"""Take a bundle past one machine."""
