@@ -72,6 +72,10 @@ class Peers:
         return self._onnxruntime(self._cached(f"static-{self.calibration_name}.onnx", make))
 
     def openvino_fp32(self) -> Run:
+        return self._openvino(self._export("stock"), INFERENCE_PRECISION_HINT="f32")
+
+    def openvino_default(self) -> Run:
+        """BF16 where the processor has it, and FP32 elsewhere."""
         return self._openvino(self._export("stock"))
 
     def openvino_nncf_int8(self) -> Run:
@@ -120,10 +124,10 @@ class Peers:
         session = open_session(path, options)
         return lambda batch: session.run(None, {"pixel_values": batch})[0]
 
-    def _openvino(self, path: Path) -> Run:
+    def _openvino(self, path: Path, **settings: object) -> Run:
         import openvino
 
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": self.threads}
+        settings |= {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": self.threads}
         compiled = {}
 
         def run(batch: np.ndarray) -> np.ndarray:

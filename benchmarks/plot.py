@@ -8,7 +8,7 @@ def plot(result: dict, batch: int, path: Path) -> None:
 
     figure = Figure(figsize=(8.5, 4.2), layout="constrained")
     axes = figure.subplots()
-    markers = iter("osD^v<>P")
+    markers = iter("osD^v<>PX")
     for name, row in result["rows"].items():
         point = row["ratio"][batch], 100 * (row["agreement"] or row["cosine"])
         if name.startswith("vit-deploy"):

@@ -15,12 +15,13 @@ from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.frontier import frontier
 from vit_deploy.compiler.fast.harm import Harm
 from vit_deploy.compiler.fast.levers import learn_levers
+from vit_deploy.compiler.fast.refit import refit
 from vit_deploy.compiler.fast.timing import Timing
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.model.rewrite import rewrite
 
-PINNED = {"tokens": {0: 40, 2: 20}, "neurons": {0: 48}}
+PINNED = {"tokens": {0: 40, 2: 20}, "neurons": {0: 48}, "head_widths": {0: 8}}
 AGREEMENT = Limit(metric="agreement", value=0.95)
 
 
@@ -98,6 +99,7 @@ def test_a_missed_budget_ships_no_fast_variant(thumbnails, tmp_path):
         ),
         ({"min_agreement": 0.8, "schedule": {"tokens": {2: 30}}}, "blocks go from 0 to 1"),
         ({"min_agreement": 0.8, "schedule": {"neurons": {2: 30}}}, "cannot keep 30 neurons"),
+        ({"min_agreement": 0.8, "schedule": {"head_widths": {0: 16}}}, "may be 1 to 15 wide"),
     ],
 )
 def test_a_budget_that_cannot_be_checked_is_refused(thumbnails, tmp_path, options, message):
@@ -150,9 +152,34 @@ def test_neurons_that_are_idle_or_copies_are_dropped_at_no_cost():
     assert relative_error(levers.pull(Schedule(neurons={0: 20}))(new), model(new)) > 0.02
 
 
+def test_heads_of_low_rank_are_narrowed_at_no_cost():
+    model, new = small_vit(), random_pixels(8, seed=1)
+    attn = model.blocks[0].attn
+    for layer in (attn.k, attn.v):
+        mix = torch.block_diag(*(torch.randn(16, 6) @ torch.randn(6, 16) / 10 for _ in range(2)))
+        layer.assign(layer.weight @ mix, layer.bias)
+    levers = learn_levers(model, random_pixels(40), "classes", 0)
+    narrow = levers.pull(Schedule(head_widths={0: 6}))
+    assert narrow.blocks[0].attn.proj.weight.shape == (12, SMALL.width)
+    assert relative_error(narrow(new), model(new)) < 0.005
+    assert relative_error(levers.pull(Schedule(head_widths={0: 2}))(new), model(new)) > 0.02
+
+
+def test_a_refit_brings_new_images_closer_and_leaves_the_model_alone():
+    model, train, new = rewrite(small_vit()), random_pixels(400), random_pixels(50, seed=1)
+    expected, schedule = model(new), Schedule(neurons={0: 24}, head_widths={0: 8})
+    levers = learn_levers(model, train, "classes", 0)
+    before, after = (
+        (each(new) - expected).square().mean()
+        for each in (levers.pull(schedule), refit(levers, schedule, train, 0))
+    )
+    assert after < 0.95 * before
+    assert torch.equal(model(new), expected)
+
+
 def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
     merged = {0: {43: 0.02, 27: 0.2, 14: 1.5}, 1: {43: 0.004, 27: 0.03, 14: 0.2}}
-    harm = Harm(SMALL, merged, thinned={0: {64: 0, 48: 0.003, 32: 0.04}})
+    harm = Harm(SMALL, merged, {0: {64: 0, 48: 0.003, 32: 0.04}}, {0: {16: 0, 8: 0.02}})
     curves = {
         "attn": Polynomial([1, 0.2, 0.01]),
         "mlp": Polynomial([1, 0.5]),
@@ -163,7 +190,9 @@ def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
     assert {option.schedule.neurons.get(0) for option in options} == {None, 48, 32}
     for first, second in itertools.combinations(range(64, 4, -3), 2):
         alone = [harm.of(block, np.array([first, second])) for block in (0, 1)]
-        for neurons, thinning in harm.thinned[0].items():
-            total = alone[0][0] + alone[1][1] - alone[1][0] + thinning
-            time = timing.of(Schedule(tokens={0: first, 1: second}, neurons={0: neurons}))
+        for neurons, width in itertools.product(harm.thinned[0], harm.narrowed[0]):
+            total = alone[0][0] + alone[1][1] - alone[1][0]
+            total += harm.thinned[0][neurons] + harm.narrowed[0][width]
+            thinned = {"neurons": {0: neurons}, "head_widths": {0: width}}
+            time = timing.of(Schedule(tokens={0: first, 1: second}, **thinned))
             assert not any(time < o.latency_ms - 1e-6 and total < o.harm - 1e-9 for o in options)

@@ -95,6 +95,8 @@ class Schedule(Record):
     """After the block's attention."""
     neurons: dict[int, int] = Field(default_factory=dict)
     """Of the block's MLP."""
+    head_widths: dict[int, int] = Field(default_factory=dict)
+    """Of each head of the block's attention."""
 
     def describe(self) -> str:
         return "; ".join(

@@ -27,16 +27,6 @@ def fuse_attention(model: ir.Model, standard: bool) -> ir.Model:
     return tidy(model)
 
 
-def approximate_gelu(model: ir.Model) -> ir.Model:
-    """The tanh form is within 0.0005, a tenth of the finest 8-bit step after it."""
-    model.opset_imports[CONTRIB] = 1
-    for node in model.graph:
-        if node.op_type == "Gelu":
-            node.op_type, node.domain = "FastGelu", CONTRIB
-            node.attributes.clear()
-    return model
-
-
 def _fuse_around(
     op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value], standard: bool
 ) -> None:

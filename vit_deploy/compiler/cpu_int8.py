@@ -3,6 +3,7 @@
 An input's scale is fixed, or belongs to one token, so no image affects another in its batch.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,9 @@ class _Coding:
 
 
 def _coding(values: Range) -> _Coding:
+    if values.peak is not None and values.floor is not None:
+        step = (values.peak + values.floor) / 254
+        return _Coding(step, math.ceil(values.floor / step))
     if values.peak is not None:
         return _Coding(values.peak / 128, 128)
     if values.floor is None:
@@ -46,7 +50,9 @@ def write_int8(model: ir.Model, plan: Plan) -> ir.Model:
         if (layer := plan.get(nodes.name)) is None:
             continue
         op, coding = Builder(model.graph, nodes.name), _coding(layer.input)
-        if (nodes.input, coding) not in coded:
+        if nodes.name == "stem.patch_embed" and model.graph.inputs[0].dtype == ir.DataType.UINT8:
+            coded[nodes.input, coding] = _as_pixels(nodes.input, model.graph.inputs[0]), None
+        elif (nodes.input, coding) not in coded:
             coded[nodes.input, coding] = _encode(op, nodes.input, coding, len(layer.weight))
         codes, peaks = coded[nodes.input, coding]
         operands = (
@@ -58,6 +64,17 @@ def write_int8(model: ir.Model, plan: Plan) -> ir.Model:
             output = op("Add", op("Mul", output, peaks), layer.bias.numpy())
         nodes.replace(output)
     return tidy(model)
+
+
+def _as_pixels(patches: ir.Value, pixels: ir.Value) -> ir.Value:
+    """Pixels are their own codes, so they are cut into patches without becoming floats."""
+    value: ir.Value | None = patches
+    while value is not None and (node := value.producer()) is not None:
+        if node.op_type == "Sub":
+            value.replace_all_uses_with(pixels)
+            break
+        value.dtype, value = ir.DataType.UINT8, node.inputs[0]
+    return patches
 
 
 def _encode(

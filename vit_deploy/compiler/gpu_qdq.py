@@ -12,17 +12,13 @@ from vit_deploy.compiler.quantize import Plan, Range
 from vit_deploy.compiler.rounding import FP8, Grid
 from vit_deploy.graph import Builder, linear_layers, tidy
 
-# A class's own neurons fire beyond what calibration saw. Headroom costs FP8 no precision.
-_INT8_HEADROOM, _FP8_HEADROOM = 2.0, 8.0
+_FP8_HEADROOM = 8.0  # which costs it no precision
 _TYPES = {torch.int8: ir.DataType.INT8, torch.float8_e4m3fn: ir.DataType.FLOAT8E4M3FN}
 
 
 def _step(values: Range, grid: Grid) -> Tensor:
-    seen = float(values.observed.max())
-    if grid is FP8:
-        peak = _FP8_HEADROOM * max(seen, values.peak or 0)
-    else:
-        peak = values.peak or _INT8_HEADROOM * seen
+    seen = max(float(values.observed.max()), values.peak or 0)
+    peak = _FP8_HEADROOM * seen if grid is FP8 else values.fixed().peak
     return grid.scale_for(torch.tensor(peak))
 
 

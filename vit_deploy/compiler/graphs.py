@@ -11,7 +11,7 @@ import torch
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Input, Output
 from vit_deploy.compiler import cpu_int8, gpu_qdq
-from vit_deploy.compiler.cpu_fusion import approximate_gelu, fuse_attention
+from vit_deploy.compiler.cpu_fusion import fuse_attention
 from vit_deploy.compiler.fp16 import nodes_needing_fp32, to_fp16
 from vit_deploy.compiler.onnx_export import export_onnx
 from vit_deploy.compiler.quantize import Plan, quantize
@@ -42,9 +42,11 @@ class Graphs:
     calibrated_on_users_images: bool
     probes: Array
     precisions: Collection[str]
+    harm_for_fixed_scale: float = 0
+    """What each activation may add to the divergence, to save its scale per token on a CPU."""
 
-    def of(self, model: ViT) -> "Graphs":
-        return replace(self, model=model)
+    def of(self, model: ViT, harm_for_fixed_scale: float = 0) -> "Graphs":
+        return replace(self, model=model, harm_for_fixed_scale=harm_for_fixed_scale)
 
     def plan(self, precision: str) -> Plan:
         plan = self._plans[GRIDS[precision]] if precision in GRIDS else {}
@@ -75,7 +77,7 @@ class Graphs:
         graph = with_weights(self._skeleton, self.model)
         if not is_for_gpu(precision):
             graph = fuse_attention(graph, standard=not plan)
-            return approximate_gelu(cpu_int8.write_int8(graph, plan)) if plan else graph
+            return cpu_int8.write_int8(graph, plan) if plan else graph
         wide = self._fp32_nodes
         return to_fp16(gpu_qdq.write_qdq(graph, plan, GRIDS[precision]) if plan else graph, wide)
 
@@ -88,7 +90,16 @@ class Graphs:
     def _plans(self) -> dict[Grid, Plan]:
         grids = [grid for name, grid in GRIDS.items() if name in self.precisions]
         with progress.step("Quantizing"):
-            return quantize(self.model, torch.from_numpy(self.calibration), grids)
+            plans = quantize(self.model, torch.from_numpy(self.calibration), grids)
+            if self.harm_for_fixed_scale and INT7 in plans:
+                plans[INT7] |= self._with_fixed_scales(plans[INT7])
+        return plans
+
+    def _with_fixed_scales(self, plan: Plan) -> Plan:
+        own = {name: layer for name, layer in plan.items() if layer.input.floor is not None}
+        fixed = {name: replace(layer, input=layer.input.fixed()) for name, layer in own.items()}
+        before, after = (self.harm("int8", each, self.calibration) for each in (own, fixed))
+        return {n: fixed[n] for n in fixed if after[n] - before[n] <= self.harm_for_fixed_scale}
 
     @cached_property
     def _fp32_nodes(self) -> frozenset[str]:

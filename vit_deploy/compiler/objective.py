@@ -19,6 +19,11 @@ def divergence(reference: Tensor, outputs: Tensor, kind: OutputKind) -> Tensor:
     return kl.sum(1) * _TEMPERATURE**2
 
 
+def typical(divergences: Tensor) -> float:
+    """One unstable image would rule a plain mean; answers change with KL's square root."""
+    return float(divergences.clamp_min(0).sqrt().mean().square())
+
+
 def random_view(outputs: Tensor, kind: OutputKind, generator: torch.Generator) -> Tensor:
     """A scalar whose gradient g prices any small change d upstream: E (g·d)² / 2 = divergence."""
     signs = torch.randn(outputs.shape, generator=generator).sign()

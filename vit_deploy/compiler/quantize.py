@@ -4,7 +4,7 @@ Only the inputs of linear layers are quantized: the residual stream reaches the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -17,6 +17,7 @@ from vit_deploy.model.stem import PIXEL_CENTRE
 # A rotated, normalized token is close to a standard normal in every channel.
 _NORMALIZED_PEAK = 4.5
 _ATTENTION_HEADROOM = 1.5
+_HEADROOM = 2.0  # a class's own neurons fire beyond what calibration saw
 _ACTIVATION_FLOOR = {
     "gelu": 0.17,
     "gelu_tanh": 0.171,
@@ -37,6 +38,9 @@ class Range:
     needs_data: bool = True
     floor: float | None = None
     """How far below zero the values can go, if they are an activation's output."""
+
+    def fixed(self) -> "Range":
+        return replace(self, peak=self.peak or max(_HEADROOM * float(self.observed.max()), 1e-6))
 
 
 @dataclass(frozen=True, eq=False)

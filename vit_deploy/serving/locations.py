@@ -34,7 +34,7 @@ def fetch(name: str) -> Encoded | ImageError:
             return Encoded(name, stream.read())
     except ImageError as error:
         return error
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         return ImageError(f"Cannot read {name}: {error}. Check the path.")
 
 

@@ -1,5 +1,6 @@
 """The schedules that do the least harm for their time, by dynamic programming over the blocks."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,26 @@ class Option:
     harm: float
 
 
+class _Sizes:
+    """The sizes that one part of a block may be thinned to."""
+
+    def __init__(
+        self,
+        block: int,
+        part: str,
+        harms: dict[int, float],
+        saves: Callable[[int, int], float],
+        counts: Iterable[int],
+    ) -> None:
+        self.block, self.part, self.harms = block, part, harms
+        self.before_merging = part == "head_widths"
+        self._savings = np.array([[saves(count, size) for size in harms] for count in counts])
+
+    def costs(self, price: float) -> np.ndarray:
+        """[token count, size]"""
+        return np.array(list(self.harms.values())) - price * self._savings
+
+
 def frontier(harm: Harm, timing: Timing) -> list[Option]:
     """From the slowest to the fastest; each saves something."""
     config = harm.config
@@ -36,29 +57,36 @@ def frontier(harm: Harm, timing: Timing) -> list[Option]:
             alone = harm.of(block, counts)
             harms[block] = alone - alone[:, None]
 
-    # [tokens after, width]: what each width of a block's MLP would save.
-    savings = {
-        block: np.array([[timing.thinning_saves(n, width) for width in widths] for n in counts])
-        for block, widths in harm.thinned.items()
-    }
+    thinnings = [
+        *(
+            _Sizes(b, "neurons", each, timing.thinning_saves, counts)
+            for b, each in harm.thinned.items()
+        ),
+        *(
+            _Sizes(b, "head_widths", each, timing.narrowing_saves, counts)
+            for b, each in harm.narrowed.items()
+        ),
+    ]
     options = {}
     even = harms.max() / timing.of(Schedule())
     for price in even * np.geomspace(1e-6, 10, 600):  # of a millisecond, in harm
-        costs, best_widths = harms + price * times, {}
-        for block, widths in harm.thinned.items():
-            changes = np.array(list(widths.values())) - price * savings[block]
-            costs[block] += changes.min(1)
-            best_widths[block] = np.array(list(widths))[changes.argmin(1)]
+        costs = harms + price * times
+        for each in thinnings:
+            least = each.costs(price).min(1)
+            costs[each.block] += least[:, None] if each.before_merging else least
         path = _cheapest_path(costs)
         steps = list(zip(range(config.depth), [0, *path], path, strict=False))
-        neurons = {block: int(widths[path[block]]) for block, widths in best_widths.items()}
-        schedule = Schedule(
-            tokens={block: int(counts[after]) for block, before, after in steps if after != before},
-            neurons={block: count for block, count in neurons.items() if count < config.mlp_width},
-        )
-        total = sum(harms[step] for step in steps) + sum(
-            harm.thinned[b][n] for b, n in neurons.items()
-        )
+        kept = {"tokens": {b: int(counts[after]) for b, before, after in steps if after != before}}
+        total = sum(harms[step] for step in steps)
+        for each in thinnings:
+            _, before, after = steps[each.block]
+            size = list(each.harms)[
+                each.costs(price)[before if each.before_merging else after].argmin()
+            ]
+            if size < max(each.harms):
+                kept.setdefault(each.part, {})[each.block] = size
+                total += each.harms[size]
+        schedule = Schedule(**kept)
         if schedule != Schedule():
             options[schedule.describe()] = Option(schedule, timing.of(schedule), float(total))
     return sorted(options.values(), key=lambda option: -option.latency_ms)

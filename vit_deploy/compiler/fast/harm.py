@@ -4,18 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Floats, OutputKind
+from vit_deploy.compiler.fast.heads import narrower_widths
 from vit_deploy.compiler.fast.levers import Levers
-from vit_deploy.compiler.objective import divergence
+from vit_deploy.compiler.fast.training import quick_matmuls
+from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.samples import Samples
 from vit_deploy.model import ViTConfig
 
 IMAGES = 32
 _KEPT_SHARES = (0.65, 0.4, 0.2)
+_LEFT_AFTER_REFIT = 0.4  # of the harm of thinning; a repair mends little of that of merging
 _CHUNK = 8
 _LEAST = 1e-12
 
@@ -27,6 +29,8 @@ class Harm:
     """By block and tokens kept."""
     thinned: dict[int, dict[int, float]]
     """By block and neurons kept."""
+    narrowed: dict[int, dict[int, float]]
+    """By block and head width."""
 
     def of(self, block: int, kept: Floats) -> Floats:
         """Between and beyond the measured counts, harm follows a power of the tokens' odds."""
@@ -48,27 +52,27 @@ def measure_harm(levers: Levers, samples: Samples, kind: OutputKind) -> Harm:
     chunks = [model.stem(chunk) for chunk in torch.from_numpy(samples.inputs).split(_CHUNK)]
 
     def trial(index: int, schedule: Schedule) -> float:
-        """`chunks` have passed this block's attention, so a trial costs only its tail."""
+        """`chunks` have passed the blocks before this one, so a trial costs only its tail."""
         changed = levers.pull(schedule)
-        tails = [changed.tail(index + 1, *changed.blocks[index].finish(x, None)) for x in chunks]
-        return _typical(divergence(torch.from_numpy(samples.reference), torch.cat(tails), kind))
+        with quick_matmuls():
+            outputs = torch.cat([changed.tail(index, x, None) for x in chunks]).float()
+        found = typical(divergence(torch.from_numpy(samples.reference), outputs, kind))
+        return found if schedule.tokens else _LEFT_AFTER_REFIT * found
 
-    harm = Harm(config, {}, {})
+    harm = Harm(config, {}, {}, {})
     work = sum(config.depth - index for index in config.merging_blocks)
     with progress.counting("trying each block", work) as advance:
         for index in config.merging_blocks:
-            chunks = [model.blocks[index].attend(x, None) for x in chunks]
             harm.measured[index] = {n: trial(index, Schedule(tokens={index: n})) for n in counts}
             if thinning := levers.thinnings.get(index):
                 # One trial sets the scale of the errors that were estimated for every width.
                 count, error = list(thinning.errors.items())[len(thinning.errors) * 2 // 3]
                 scale = trial(index, Schedule(neurons={index: count})) / max(error, _LEAST)
                 harm.thinned[index] = {n: scale * each for n, each in thinning.errors.items()}
-            chunks = [model.blocks[index].feed_forward(x) for x in chunks]
+                attn = model.blocks[index].attn
+                harm.narrowed[index] = {attn.head_width: 0.0} | {
+                    n: trial(index, Schedule(head_widths={index: n})) for n in narrower_widths(attn)
+                }
+            chunks = [model.blocks[index](x, None)[0] for x in chunks]
             advance(config.depth - index)
     return harm
-
-
-def _typical(divergences: Tensor) -> float:
-    """One unstable image would rule a plain mean; answers change with KL's square root."""
-    return float(divergences.clamp_min(0).sqrt().mean().square())

@@ -9,6 +9,7 @@ from vit_deploy.model.layers import Mlp
 _STEPS = 16  # of the full width
 _MOST_STEPS = 11
 _RIDGE = 1e-3
+_LEAST_PULL = 0.03
 
 
 class NeuronMoments:
@@ -37,7 +38,9 @@ class Thinning:
             self._covariance.double() + self._ridge * torch.eye(total)
         ).float()
         pulls = moments.pulls / moments.pulls.diagonal().mean().clamp_min(1e-30)
-        effects = mlp.fc2.weight @ torch.linalg.cholesky(pulls + 1e-3 * torch.eye(len(pulls)))
+        self.stakes = torch.linalg.cholesky(pulls + _LEAST_PULL * torch.eye(len(pulls)))
+        """Turns an error of the block's output into one whose length is its harm."""
+        effects = mlp.fc2.weight @ self.stakes
 
         self.errors = {total: 0.0}
         """By neurons kept; in proportion to the harm."""

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from vit_deploy import progress
 from vit_deploy.bundle.parity import OutputKind
+from vit_deploy.compiler.fast.training import train
 from vit_deploy.compiler.objective import divergence
 from vit_deploy.compiler.samples import Samples
 from vit_deploy.model import ViT
@@ -32,7 +33,7 @@ class _Adapted(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
         frozen = torch.addcmul(self.bias, rows @ self.weight, self.gain)
-        return frozen.addmm_(rows @ self.down, self.up).unflatten(0, x.shape[:-1])
+        return torch.addmm(frozen, rows @ self.down, self.up).unflatten(0, x.shape[:-1])
 
     def folded(self) -> Linear:
         return Linear(self.weight * self.gain + self.down @ self.up, self.bias)
@@ -51,20 +52,13 @@ def repair(reduced: ViT, first: int, samples: Samples, kind: OutputKind, seed: i
 
     order = torch.cat([torch.randperm(len(samples), generator=generator) for _ in range(_EPOCHS)])
     batches = order[:MOST_IMAGES_SEEN].split(_BATCH)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(trained, _LEARNING_RATE, fused=True)
-    rates = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, _LEARNING_RATE, len(batches), pct_start=0.1, anneal_strategy="linear"
-    )
+    rates = {p: _LEARNING_RATE for p in model.parameters() if p.requires_grad}
     inputs, reference = torch.from_numpy(samples.inputs), torch.from_numpy(samples.reference)
-    for batch in progress.track(batches, "repairing"):
-        with torch.enable_grad():
-            optimizer.zero_grad()
-            _loss(reference[batch], model(inputs[batch]), kind).backward()
-        # Every step gets the same length, so that one unstable image cannot throw it off.
-        nn.utils.clip_grad_norm_(trained, 1e-3)
-        optimizer.step()
-        rates.step()
+
+    def loss(batch: Tensor) -> Tensor:
+        return _loss(reference[batch], model(inputs[batch]).float(), kind)
+
+    train(rates, progress.track(batches, "repairing"), len(batches), loss)
     for name, adapter in adapters.items():
         model.set_submodule(name, adapter.folded())
     return model

@@ -1,7 +1,8 @@
 """Choose a schedule for a budget, and repair the model for it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -13,17 +14,21 @@ from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.frontier import Option, frontier
 from vit_deploy.compiler.fast.harm import measure_harm
 from vit_deploy.compiler.fast.levers import learn_levers
+from vit_deploy.compiler.fast.refit import refit
 from vit_deploy.compiler.fast.repair import repair
 from vit_deploy.compiler.fast.timing import Timing, measure_timing
 from vit_deploy.compiler.graphs import Graphs
+from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.model import ViT
 
 # The search scores the schedules nearest to these shares of the full model's time.
 _TIME_SHARES = (0.85, 0.7, 0.6, 0.52, 0.45, 0.38, 0.3, 0.22)
-_USUAL_REPAIR = 0.8  # of the noise before it
-_WORTH_ANOTHER_REPAIR = 0.92  # of the time of the schedule in hand
+_USUAL_REPAIR = 0.76  # of the noise before it
+_WORTH_ANOTHER_REPAIR = 0.88  # of the time of the schedule in hand
+_WITHIN_THE_ESTIMATE = 1.15  # of the aim, which allows for the estimate's own error
 _MOST_REPAIRS = 2
+_LEAST = 1e-12
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Trial:
     model: ViT
     parity: Parity
     noise: float
+    distance: float
+    """The root of its typical divergence from the reference."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Search:
         self, graphs: Graphs, train: Samples, tune: Samples, kind: OutputKind, seed: int
     ) -> None:
         self.graphs, self.train, self.tune, self.kind, self.seed = graphs, train, tune, kind, seed
-        with progress.step("Learning which tokens and neurons matter"):
+        with progress.step("Learning which tokens, neurons and directions matter"):
             inputs = torch.from_numpy(train.inputs)
             self.levers = learn_levers(graphs.model, inputs, kind, seed)
 
@@ -77,7 +84,9 @@ class Search:
             )
 
         candidates = [
-            candidate(t, t.noise * gain) for t in trials if not best or t.option != best.option
+            candidate(t, gain * _noise(trials, t.option))
+            for t in trials
+            if not best or t.option != best.option
         ]
         if best is None:
             return Found(None, Schedule(), candidates)
@@ -101,10 +110,10 @@ class Search:
     def _settle(
         self, options: list[Option], trials: list[Trial], budget: Budget, room: float
     ) -> tuple[Trial | None, float]:
-        """Repair the fastest schedule that should fit, and choose again from what repair gained."""
+        """Repair the fastest schedule that should fit, and choose again if that was far off."""
         best, gain, tried = None, _USUAL_REPAIR, []
         for attempt in range(_MOST_REPAIRS):
-            fitting = [o for o in options if room > 0 and gain * _smoothed_noise(trials, o) <= room]
+            fitting = [o for o in options if room > 0 and gain * _noise(trials, o) <= room]
             if not fitting or fitting[-1] in tried:
                 break
             option = fitting[-1]
@@ -112,26 +121,39 @@ class Search:
                 break
             tried.append(option)
             trial = self._trial(option, self._repaired(option.schedule), budget)
-            gain = trial.noise / max(_smoothed_noise(trials, option), 1e-9)
-            # A tenth over is within the estimate's own error, which the aim allows for.
-            if trial.noise <= 1.1 * room or (best is None and attempt == _MOST_REPAIRS - 1):
-                best = trial
+            gain = trial.distance / _distance(trials, option)
+            fits = gain * _noise(trials, option) <= _WITHIN_THE_ESTIMATE * room
+            if fits or (best is None and attempt == _MOST_REPAIRS - 1):
+                best = replace(trial, noise=gain * _noise(trials, option))
         return best, gain
 
     def _repaired(self, schedule: Schedule) -> ViT:
         with progress.step(f"Repairing for {schedule.describe()}"):
-            first = min([*schedule.tokens, *schedule.neurons])
-            return repair(self.levers.pull(schedule), first, self.train, self.kind, self.seed)
+            thinned = refit(self.levers, schedule, torch.from_numpy(self.train.inputs), self.seed)
+            reduced = thinned.merging(schedule.tokens, self.levers.describers)
+            first = min(schedule.tokens or [max({*schedule.neurons, *schedule.head_widths})])
+            return repair(reduced, first, self.train, self.kind, self.seed)
 
     def _trial(self, option: Option, model: ViT, budget: Budget) -> Trial:
         outputs, reference = run_model(model, self.tune.inputs, "scoring"), self.tune.reference
-        parity = compare(reference, outputs, self.kind)
-        return Trial(option, model, parity, budget.noise(reference, outputs))
+        harm = typical(
+            divergence(torch.from_numpy(reference), torch.from_numpy(outputs), self.kind)
+        )
+        parity, noise = compare(reference, outputs, self.kind), budget.noise(reference, outputs)
+        return Trial(option, model, parity, noise, max(math.sqrt(harm), _LEAST))
 
 
-def _smoothed_noise(trials: list[Trial], option: Option) -> float:
-    """Noise is about in proportion to the root of harm; nearby trials say by what factor."""
-    harms = np.array([max(trial.option.harm, 1e-12) for trial in trials])
-    nearness = 1 / (1 + np.log(harms / max(option.harm, 1e-12)) ** 2) ** 2
-    factors = np.array([trial.noise for trial in trials]) / np.sqrt(harms)
-    return float(np.average(factors, weights=nearness) * math.sqrt(option.harm))
+def _distance(trials: list[Trial], option: Option) -> float:
+    """It is about in proportion to the root of harm; nearby trials say by what factor."""
+    harms, own = (
+        np.maximum([trial.option.harm for trial in trials], _LEAST),
+        max(option.harm, _LEAST),
+    )
+    nearness = 1 / (1 + np.log(harms / own) ** 2) ** 2
+    factors = np.array([trial.distance for trial in trials]) / np.sqrt(harms)
+    return float(np.average(factors, weights=nearness) * math.sqrt(own))
+
+
+def _noise(trials: list[Trial], option: Option) -> float:
+    """Distance is far steadier than noise, so all the trials together give their ratio."""
+    return _distance(trials, option) * fmean(trial.noise / trial.distance for trial in trials)

@@ -20,6 +20,7 @@ from vit_deploy.model.layers import Linear
 from vit_deploy.model.merging import LEAST_KEPT_PER_ROUND, round_counts
 
 _DEGREES = {"attn": 2, "merge": 2, "mlp": 1}
+_SHRINKS_WITH_HEADS = 0.8  # of attention's time; its norm and softmax stay
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,18 @@ class Timing:
     def thinning_saves(self, tokens: int, neurons: int) -> float:
         return self.curves["mlp"](tokens) * (1 - neurons / self.config.mlp_width)
 
+    def narrowing_saves(self, tokens: int, head_width: int) -> float:
+        share = 1 - head_width * self.config.heads / self.config.width
+        return self.curves["attn"](tokens) * _SHRINKS_WITH_HEADS * share
+
     def of(self, schedule: Schedule) -> float:
         time, tokens = self.fixed, self.config.tokens
         for index in range(self.config.depth):
             kept = schedule.tokens.get(index, tokens)
             neurons = schedule.neurons.get(index, self.config.mlp_width)
             time += self.block(index, tokens, kept) - self.thinning_saves(kept, neurons)
+            if index in schedule.head_widths:
+                time -= self.narrowing_saves(tokens, schedule.head_widths[index])
             tokens = kept
         return float(time)
 

@@ -1,21 +1,27 @@
 """Write the -fast variants: search once, then check each on the held-out images, once."""
 
 import numpy as np
+import torch
 
 from vit_deploy.bundle.manifest import Candidate, Schedule, Variant
 from vit_deploy.bundle.parity import Limit
 from vit_deploy.compiler.data import Data
 from vit_deploy.compiler.fast.budget import Budget
+from vit_deploy.compiler.fast.harm import IMAGES
 from vit_deploy.compiler.fast.levers import thinning_blocks
 from vit_deploy.compiler.fast.search import Search
 from vit_deploy.compiler.graphs import Graphs
+from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.options import ExportOptions
-from vit_deploy.compiler.samples import run_in_chunks
+from vit_deploy.compiler.samples import run_in_chunks, run_model
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.errors import GateError, InputError
 from vit_deploy.graph import temporary_file
 from vit_deploy.model import ViTConfig
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+
+# Of the harm that the schedule does: about what the time that it saves is worth.
+_SHARE_FOR_A_FIXED_SCALE = 0.012
 
 
 def check_schedule(schedule: Schedule | None, config: ViTConfig) -> None:
@@ -25,13 +31,20 @@ def check_schedule(schedule: Schedule | None, config: ViTConfig) -> None:
         return
     if schedule == Schedule():
         raise InputError(
-            "The schedule is empty. Give tokens or neurons, or leave it to the search."
+            "The schedule is empty. Give tokens, neurons or head_widths, or leave it to the search."
         )
     for block, kept in schedule.neurons.items():
         if block not in thinning_blocks(config) or not 0 < kept < config.mlp_width:
             raise InputError(
                 f"The schedule cannot keep {kept} neurons at block {block}: the first "
                 f"{len(thinning_blocks(config))} blocks may keep 1 to {config.mlp_width - 1}."
+            )
+    for block, width in schedule.head_widths.items():
+        if block not in thinning_blocks(config) or not 0 < width < config.width // config.heads:
+            raise InputError(
+                f"The schedule cannot narrow the heads of block {block} to {width}: those of the "
+                f"first {len(thinning_blocks(config))} blocks may be 1 to "
+                f"{config.width // config.heads - 1} wide."
             )
     tokens = config.tokens
     for block, kept in sorted(schedule.tokens.items()):
@@ -75,7 +88,12 @@ class FastVariants:
             found = search.fastest(budget, budget.noise(data.gate.reference, quantized))
         self.schedule = found.schedule
         self.candidates: list[Candidate] = found.candidates
-        self.graphs = graphs.of(found.model) if found.model else None
+        self.graphs = None
+        if found.model:
+            tune = data.gate[:IMAGES]
+            outputs = torch.from_numpy(run_model(found.model, tune.inputs))
+            harm = typical(divergence(torch.from_numpy(tune.reference), outputs, writer.kind))
+            self.graphs = graphs.of(found.model, _SHARE_FOR_A_FIXED_SCALE * harm)
 
     def write(self, name: str) -> Variant:
         if self.graphs is None:
