@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+import tomli
 
 from tests.helpers import TRAINED, write_photos
 
@@ -56,3 +58,20 @@ def test_the_oldest_onnx_runtime_verifies_every_variant(trained_bundle, tmp_path
         "result = vit_deploy.verify(sys.argv[1]); assert result.passed, result"
     )
     run(sys.executable, "-c", program, trained_bundle, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("python", ["3.10", "3.13"])
+def test_the_base_install_has_wheels_for_arm_linux(python, tmp_path):
+    needed = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    platforms = [
+        f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_17", "_2_27", "_2_28")
+    ]
+    options = ["--dry-run", "--only-binary=:all:", "--python-version", python, "--target", tmp_path]
+    run(sys.executable, "-m", "pip", "install", *options, *platforms, *needed, cwd=tmp_path)
+
+
+def test_no_graph_needs_x86(trained_bundle):
+    """ONNX Runtime builds these kernels for every processor: MLAS has u8×s8 GEMMs for Arm."""
+    for path in trained_bundle.glob("*.onnx"):
+        own = {node.op_type for node in onnx.load(path).graph.node if node.domain}
+        assert own <= {"MatMulIntegerToFloat", "MultiHeadAttention"}, path.name

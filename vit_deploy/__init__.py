@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from vit_deploy.measure.slowdown import compare_speed
     from vit_deploy.runtime.answers import Prediction
     from vit_deploy.runtime.gpu.engines import build_engines
-    from vit_deploy.runtime.loading import load
     from vit_deploy.runtime.model import Model
+    from vit_deploy.runtime.start import load
     from vit_deploy.serving.ray_data import predict_on_ray
     from vit_deploy.serving.triton import write_triton_repository
 
@@ -38,7 +38,7 @@ _HOMES = {
     "compare_speed": "measure.slowdown",
     "export": "api",
     "inspect": "api",
-    "load": "runtime.loading",
+    "load": "runtime.start",
     "predict_on_ray": "serving.ray_data",
     "report": "api",
     "verify": "api",

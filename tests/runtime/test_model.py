@@ -1,9 +1,11 @@
 import itertools
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -117,6 +119,22 @@ def test_the_default_thread_count_respects_a_containers_quota(
     monkeypatch.setattr(threads.psutil, "cpu_count", lambda logical: 16)
     monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
     assert threads.thread_count() == expected
+
+
+def test_a_damaged_graph_or_one_outside_the_bundle_is_never_opened(bundle, monkeypatch):
+    opened = []
+    monkeypatch.setattr(
+        onnxruntime, "InferenceSession", lambda graph, *_, **__: opened.append(graph)
+    )
+    shutil.copy(bundle / "int8.onnx", bundle.parent)
+    (bundle / "int8.onnx").write_bytes(b"damaged")
+    with pytest.raises(vit_deploy.DamagedBundleError, match="hash"):
+        vit_deploy.load(bundle)
+    manifest = bundle / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"int8.onnx"', '"../int8.onnx"'))
+    with pytest.raises(vit_deploy.DamagedBundleError, match="pattern"):
+        vit_deploy.load(bundle)
+    assert opened == []
 
 
 def test_the_runtime_imports_no_torch(small_bundle):

@@ -1,6 +1,5 @@
 """Open a bundle. Every file is checked against its hash before it is used."""
 
-import hashlib
 import json
 import os
 from collections.abc import Container
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from vit_deploy.bundle.hashing import sha256_of
 from vit_deploy.bundle.manifest import (
     FORMAT,
     FORMAT_VERSION,
@@ -31,11 +31,7 @@ _REMEDY = "Copy the bundle again, or export it again."
 
 
 def fingerprint(path: Path) -> File:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while chunk := stream.read(1 << 18):
-            digest.update(chunk)
-        return File(bytes=stream.tell(), sha256=digest.hexdigest())
+    return File(bytes=path.stat().st_size, sha256=sha256_of(path))
 
 
 class Bundle:

@@ -36,23 +36,21 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Classify or embed pictures. Exits with 2, after the rest, if one is unreadable."""
-    from vit_deploy import progress
-
     terminal, failures = sys.stdout, 0
     shared.check_outputs(json_file, parquet)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(progress.reporting())
+        if ray is not None or device != "cpu":  # these may take long to start
+            stack.enter_context(shared.working(verbose))
         if ray is None:
             model = stack.enter_context(vit_deploy.load(bundle, variant, device, threads))
             manifest, rows = model.manifest, model.predict_files(paths, top_k)
         else:
-            stack.enter_context(progress.hushed(verbose))
             manifest = vit_deploy.inspect(bundle)
             rows = vit_deploy.predict_on_ray(
                 bundle, paths, ray, variant=variant, device=device, threads=threads, top_k=top_k
             )
         if manifest.origin.random_weights:
-            progress.say(f"Note: {manifest.origin.describe()}")
+            print(f"Note: {manifest.origin.describe()}", file=sys.stderr)
         rows = _started(rows)
         writers: list[Callable[[Row], object]] = []
         if parquet:

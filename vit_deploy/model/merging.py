@@ -40,6 +40,9 @@ class TokenMerger(nn.Module):
         self.describe = describe
 
     def forward(self, x: Tensor, size: Tensor | None) -> tuple[Tensor, Tensor]:
+        if torch.is_autocast_enabled("cpu"):  # clustering is too delicate for 16 bits
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(x.float(), size)
         patches = x[:, self.prefix :]
         description = self.describe(self.norm(patches)).float()
         mass = description[..., :1].clamp(-_LOG_IMPORTANCE_LIMIT, _LOG_IMPORTANCE_LIMIT).exp()

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from vit_deploy.bundle.reader import PathLike
 from vit_deploy.errors import ImageError
 
 _SUFFIXES = (
@@ -31,7 +30,7 @@ def find_images(folder: Path) -> Iterator[Path]:
     return _walk(folder, _refuse)
 
 
-def expand_folders(paths: Iterable[PathLike]) -> Iterator[str]:
+def expand_folders(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
     """A folder that has no image, or cannot be listed, stays: reading it then gives the error."""
     for path in paths:
         unlisted: list[OSError] = []

@@ -1,6 +1,7 @@
 """Choose a variant and a backend, and open them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from pathlib import Path
 
 from vit_deploy.bundle.manifest import Variant
 from vit_deploy.bundle.reader import Bundle, PathLike
@@ -15,15 +16,21 @@ from vit_deploy.runtime.model import Model
 BACKENDS = (OnnxRuntime.name, TensorRt.name)
 
 
-def load(
-    bundle: PathLike, variant: str | None = None, device: str = "cpu", threads: int | None = None
+def open_model(
+    bundle: PathLike,
+    variant: str | None,
+    device: str,
+    threads: int | None,
+    opened_early: Callable[[Path], Backend | None],
 ) -> Model:
-    """Open a bundle. Without `variant`, take the fastest one that `device` can run."""
     opened = Bundle(bundle)
     choices = candidates(opened, variant, device)
     chosen = _fastest_for_gpu(choices) if len(choices) > 1 else choices[0]
-    backend = TensorRt.name if device == "cuda" else OnnxRuntime.name
-    return Model(opened, chosen.name, open_backend(backend, opened, chosen, threads), threads)
+    name = TensorRt.name if device == "cuda" else OnnxRuntime.name
+    backend = opened_early(opened.folder / chosen.graph) or open_backend(
+        name, opened, chosen, threads
+    )
+    return Model(opened, chosen.name, backend, threads)
 
 
 def candidates(bundle: Bundle, variant: str | None, device: str) -> list[Variant]:

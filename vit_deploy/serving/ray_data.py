@@ -12,8 +12,9 @@ from vit_deploy.bundle.reader import Bundle, PathLike
 from vit_deploy.errors import DeviceError, UnavailableError
 from vit_deploy.extras import needs
 from vit_deploy.runtime.answers import Row
-from vit_deploy.runtime.loading import candidates, load
+from vit_deploy.runtime.loading import candidates
 from vit_deploy.runtime.model import check_top_k, groups
+from vit_deploy.runtime.start import load
 from vit_deploy.runtime.threads import thread_count
 from vit_deploy.serving.locations import fetch, is_uri, list_images
 from vit_deploy.serving.ray_cluster import connected
@@ -94,9 +95,12 @@ class _Predictor:
 
 def _read_local(task: dict[str, bytes], folder: str) -> dict[str, bytes]:
     """On the driver's node, since a worker may not have its disk."""
+    names, own_folder = pickle.loads(task["data"]), os.getcwd()
     os.chdir(folder)
-    names = pickle.loads(task["data"])
-    return {"data": pickle.dumps([name if is_uri(name) else (name, fetch(name)) for name in names])}
+    try:
+        return {"data": pickle.dumps([n if is_uri(n) else (n, fetch(n)) for n in names])}
+    finally:
+        os.chdir(own_folder)
 
 
 def _needed_files(bundle: Bundle, variant: str | None, device: str) -> dict[str, Path]:

@@ -51,6 +51,8 @@ struct Model::State {
   Bundle bundle;
   std::optional<Gpu> gpu;
   Variant variant;
+  // Hashed while ONNX Runtime starts up for the preprocessing.
+  std::future<fs::path> graph;
   std::vector<std::string> labels;
   Session preprocessing, network;
 
@@ -58,6 +60,7 @@ struct Model::State {
       : bundle(folder),
         gpu(options.device == Device::cuda ? std::optional(find_gpu()) : std::nullopt),
         variant(choose(options.variant)),
+        graph(std::async(std::launch::async, [this] { return bundle.graph(variant); })),
         labels(bundle.labels()),
         preprocessing(bundle.path("preprocess.onnx"), {threads, /*keep_memory=*/false}),
         network(open_network(threads)) {}
@@ -67,11 +70,11 @@ struct Model::State {
     return name.empty() ? bundle.variants(Device::cpu).front() : bundle.variant(name, Device::cpu);
   }
 
-  Session open_network(int threads) const {
-    const fs::path graph = bundle.graph(variant);
+  Session open_network(int threads) {
+    const fs::path path = graph.get();
     SessionSettings settings{threads};
     if (gpu) settings.tensorrt = tensorrt_options(bundle, variant, *gpu);
-    return Session(graph, settings);
+    return Session(path, settings);
   }
 
   std::size_t largest_batch() const { return gpu ? bundle.manifest().max_batch : kBatch; }

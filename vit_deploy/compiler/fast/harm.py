@@ -17,7 +17,7 @@ from vit_deploy.model import ViTConfig
 
 IMAGES = 32
 _KEPT_SHARES = (0.65, 0.4, 0.2)
-_LEFT_AFTER_REFIT = 0.4  # of the harm of thinning; a repair mends little of that of merging
+_LEFT_AFTER_REFIT = 0.65  # of the harm of thinning, with what it adds to that of merging
 _CHUNK = 8
 _LEAST = 1e-12
 

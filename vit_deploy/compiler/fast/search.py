@@ -24,9 +24,9 @@ from vit_deploy.model import ViT
 
 # The search scores the schedules nearest to these shares of the full model's time.
 _TIME_SHARES = (0.85, 0.7, 0.6, 0.52, 0.45, 0.38, 0.3, 0.22)
-_USUAL_REPAIR = 0.76  # of the noise before it
+_USUAL_REPAIR = 0.82  # of the noise before it
 _WORTH_ANOTHER_REPAIR = 0.88  # of the time of the schedule in hand
-_WITHIN_THE_ESTIMATE = 1.15  # of the aim, which allows for the estimate's own error
+_WITHIN_THE_ESTIMATE = 1.1  # of the aim, which allows for the estimate's own error
 _MOST_REPAIRS = 2
 _LEAST = 1e-12
 
