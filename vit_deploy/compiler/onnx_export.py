@@ -48,7 +48,8 @@ def _attention(
     """The stock translation scales both q and k, and guards against NaN from masks we never use."""
     scores = op.MatMul(query, op.Transpose(key, perm=[0, 1, 3, 2]))
     if scale != 1:
-        scores = op.Mul(scores, op.Constant(value_float=scale))
+        factor: Any = op.Constant(value_float=scale)
+        scores = op.Mul(scores, factor)
     if attn_mask is not None:
         scores = op.Add(scores, attn_mask)
     return op.MatMul(op.Softmax(scores, axis=-1), value)

@@ -83,8 +83,8 @@ def compare_speed(
                 for size in sizes:
                     timers = model_timer(first, new, size), model_timer(second, old, size)
                     found = judge_timers(*timers, max_slowdown, rounds)
-                    names = {"variant": ours.variant, "baseline_variant": theirs.variant}
-                    pairs.append(Pair(**names, batch=size, threads=count, **found))
+                    found |= {"variant": ours.variant, "baseline_variant": theirs.variant}
+                    pairs.append(Pair(batch=size, threads=count, **found))
             timed.add(ours.backend)
         except UnavailableError as error:
             notes[f"Skipped {ours.backend}: {error}"] = None

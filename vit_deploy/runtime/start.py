@@ -21,21 +21,22 @@ def load(
 ) -> "Model":
     """Open a bundle. Without `variant`, take the fastest one that `device` can run."""
     with ThreadPoolExecutor(1) as helper:
-        sound = helper.submit(_sound_graph, Path(bundle), variant) if device == "cpu" else None
+        sound = helper.submit(_sound_graph, Path(bundle), variant, device)
         from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 
-        early = sound and helper.submit(lambda: OnnxRuntime(sound.result(), threads))
+        early = helper.submit(lambda: OnnxRuntime(sound.result(), threads))
         from vit_deploy.runtime.loading import open_model
 
         def opened_early(graph: Path) -> "Backend | None":
-            usable = sound and early and not early.exception() and sound.result() == graph
-            return early.result() if early and usable else None
+            return early.result() if not early.exception() and sound.result() == graph else None
 
         return open_model(bundle, variant, device, threads, opened_early)
 
 
-def _sound_graph(folder: Path, name: str | None) -> Path:
+def _sound_graph(folder: Path, name: str | None, device: str) -> Path:
     """Only a guess. If it raises, the full reading of the bundle says what is wrong."""
+    if device != "cpu":
+        raise ValueError(device)
     manifest = json.loads((folder / "manifest.json").read_bytes())
     variant = next(
         each

@@ -21,7 +21,7 @@ def is_uri(path: str) -> bool:
 
 def list_images(paths: Iterable[PathLike]) -> Iterator[str]:
     """In the order of a local run."""
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(each) for each in paths):
         yield from (_below(path) or [path]) if is_uri(path) else expand_folders([path])
 
 

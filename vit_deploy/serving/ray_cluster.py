@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -24,7 +25,9 @@ def connected(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    own = {"include_dashboard": False, "num_cpus": thread_count()} if address == "local" else {}
+    own: dict[str, Any] = (
+        {"include_dashboard": False, "num_cpus": thread_count()} if address == "local" else {}
+    )
     with private() if own else contextlib.nullcontext():
         try:
             _knock(address)

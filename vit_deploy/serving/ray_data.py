@@ -51,7 +51,7 @@ def predict_on_ray(
     with connected(address):
         # Paths may be any bytes and answers any shape, so a task's data is one opaque value.
         tasks = [{"data": pickle.dumps(group)} for group in groups(names, _FILES_PER_TASK)]
-        dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
+        dataset: Any = ray.data.from_items(tasks, override_num_blocks=len(tasks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False
         if not all(map(is_uri, names)):

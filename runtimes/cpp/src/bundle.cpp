@@ -104,8 +104,8 @@ Manifest read_manifest(const fs::path& folder) {
     }
     return parse_manifest(fields);
   } catch (const std::system_error& error) {
-    throw BundleError(folder.string() + " is not a bundle (cannot read manifest.json: " +
-                      error.code().message() +
+    throw BundleError(folder.string() +
+                      " is not a bundle (cannot read manifest.json: " + error.code().message() +
                       "). Give the folder that `vit-deploy export` wrote.");
   } catch (const json::exception& error) {
     damaged(path, error.what());

@@ -13,9 +13,9 @@ namespace fs = std::filesystem;
 using Visit = std::function<void(const fs::path&)>;
 
 bool has_image_suffix(const fs::path& name) {
-  static const std::set<std::string> suffixes{".jpg", ".jpeg", ".jpe", ".jfif", ".png",
-                                              ".webp", ".bmp", ".tif", ".tiff", ".gif",
-                                              ".avif", ".ppm", ".pgm"};
+  static const std::set<std::string> suffixes{".jpg",  ".jpeg", ".jpe", ".jfif", ".png",
+                                              ".webp", ".bmp",  ".tif", ".tiff", ".gif",
+                                              ".avif", ".ppm",  ".pgm"};
   std::string suffix = name.extension().string();
   for (char& c : suffix) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return suffixes.count(suffix) > 0;

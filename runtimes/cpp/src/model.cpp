@@ -186,7 +186,8 @@ void Model::self_test() const {
   const Bundle& bundle = state_->bundle;
   const Manifest& manifest = bundle.manifest();
   std::vector<Input> probes;
-  for (auto& row : rows_of<std::uint8_t>(bundle.array("probes.inputs.npy"), manifest.input.bytes())) {
+  for (auto& row :
+       rows_of<std::uint8_t>(bundle.array("probes.inputs.npy"), manifest.input.bytes())) {
     probes.push_back({std::move(row)});
   }
   check_pixels(probes.front(), preprocess(bundle.path("probes.first.png")), manifest.input);
@@ -196,7 +197,8 @@ void Model::self_test() const {
     const auto found = run(slice(probes, outputs.size(), count));
     outputs.insert(outputs.end(), found.begin(), found.end());
   }
-  for (const std::string& file : {state_->variant.probe_outputs, std::string("probes.pytorch.npy")}) {
+  for (const std::string& file :
+       {state_->variant.probe_outputs, std::string("probes.pytorch.npy")}) {
     check_parity(rows_of<float>(bundle.array(file), manifest.output_size), outputs,
                  state_->variant.tolerance, variant() + " misses its self-test against " + file);
   }

@@ -54,7 +54,8 @@ std::vector<double> log_softmax(const Outputs& logits) {
 void check_parity(const Table& reference, const Table& outputs, const Limit& limit,
                   const std::string& what) {
   const auto is_finite = [](const Outputs& row) { return cv::checkRange(row); };
-  if (reference.size() != outputs.size() || !std::all_of(outputs.begin(), outputs.end(), is_finite)) {
+  if (reference.size() != outputs.size() ||
+      !std::all_of(outputs.begin(), outputs.end(), is_finite)) {
     throw GateError(what + ": the outputs hold NaN or infinity, or are too few.");
   }
   const bool is_floor = limit.metric == "worst_cosine";

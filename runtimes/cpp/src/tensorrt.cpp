@@ -56,8 +56,8 @@ Gpu find_gpu() {
 }
 
 Variant gpu_variant(const Bundle& bundle, const std::string& name, const Gpu& gpu) {
-  const auto choices =
-      name.empty() ? bundle.variants(Device::cuda) : std::vector{bundle.variant(name, Device::cuda)};
+  const auto choices = name.empty() ? bundle.variants(Device::cuda)
+                                    : std::vector{bundle.variant(name, Device::cuda)};
   for (const Variant& variant : choices) {
     if (gpu.architecture >= kFirstWithFp8 || variant.name.find("fp8") == std::string::npos) {
       return variant;

@@ -139,8 +139,8 @@ void provider(const Words& words) {
 
 int main(int count, char** values) try {
   const std::map<std::string, void (*)(const Words&)> checks{
-      {"pixels", pixels},       {"outputs", outputs},   {"kinds_of_input", kinds_of_input},
-      {"bad_input", bad_input}, {"memory", memory},     {"eight_threads", eight_threads},
+      {"pixels", pixels},       {"outputs", outputs},  {"kinds_of_input", kinds_of_input},
+      {"bad_input", bad_input}, {"memory", memory},    {"eight_threads", eight_threads},
       {"threads", threads},     {"provider", provider}};
   checks.at(values[1])(Words(values + 2, values + count));
 } catch (const std::exception& error) {

@@ -14,8 +14,9 @@ int main(int count, char** arguments) {
   const auto type = session.GetInputTypeInfo(0);
   auto shape = type.GetTensorTypeAndShapeInfo().GetShape();
   shape[0] = 1;
-  auto input = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size(),
-                                        type.GetTensorTypeAndShapeInfo().GetElementType());
+  auto input =
+      Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size(),
+                               type.GetTensorTypeAndShapeInfo().GetElementType());
   std::memset(input.GetTensorMutableRawData(), 0, input.GetTensorSizeInBytes());
   const std::string from = session.GetInputNames()[0], to = session.GetOutputNames()[0];
   const char *input_name = from.c_str(), *output_name = to.c_str();

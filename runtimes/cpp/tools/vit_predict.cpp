@@ -115,9 +115,9 @@ int predict(const Arguments& arguments) {
     const std::vector inputs{model.preprocess(readable)};
     const double model_ms = median_milliseconds(runs, [&] { model.run(inputs); });
     const double file_ms = median_milliseconds(runs, [&] { model.predict(readable); });
-    std::cerr << "{\"load_ms\": " << load_ms << ", \"images_per_second\": "
-              << 1000 * answered / files_ms << ", \"model_ms\": " << model_ms
-              << ", \"file_to_answer_ms\": " << file_ms << "}\n";
+    std::cerr << "{\"load_ms\": " << load_ms
+              << ", \"images_per_second\": " << 1000 * answered / files_ms
+              << ", \"model_ms\": " << model_ms << ", \"file_to_answer_ms\": " << file_ms << "}\n";
   }
   return failed ? 2 : 0;
 }

@@ -61,9 +61,8 @@ def learn_levers(model: ViT, inputs: Tensor, kind: OutputKind, seed: int) -> Lev
 
     watched = model.clone()
     for index in early:
-        for name, moments in zip(
-            (*_OF_HEADS, "mlp.fc2"), (*heads[index], neurons[index]), strict=True
-        ):
+        watchers: list[HeadMoments | NeuronMoments] = [*heads[index], neurons[index]]
+        for name, moments in zip((*_OF_HEADS, "mlp.fc2"), watchers, strict=True):
             layer = watched.blocks[index].get_submodule(name)
             layer.register_forward_hook(partial(watch, moments, name))
 
