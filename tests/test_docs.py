@@ -70,7 +70,8 @@ def test_the_recipes_are_valid(tmp_path):
     for n, text in enumerate(examples("toml")):
         (tmp_path / f"{n}.toml").write_text(text)
     for recipe in (*tmp_path.iterdir(), *ROOT.glob("export/*.toml")):
-        assert resolve(recipe, {})[0] == tomli.loads(recipe.read_text())["source"]
+        source, _ = resolve(recipe, {"images": "photos"})
+        assert source == tomli.loads(recipe.read_text())["source"]
 
 
 def test_the_cpp_examples_are_from_the_project_that_the_cpp_tests_build():

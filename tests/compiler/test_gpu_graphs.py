@@ -38,9 +38,7 @@ def test_an_architecture_without_fp8_gets_the_other_engines(bundle, rtx, cli):
 
 
 def test_the_parsers_errors_are_passed_on(small_bundle, rtx):
-    with pytest.raises(
-        vit_deploy.DeviceError, match=r"cannot parse int8\.onnx.*(UINT8|MatMulIntegerToFloat|zero)"
-    ):
+    with pytest.raises(vit_deploy.DeviceError, match=r"(?s)cannot parse int8\.onnx.*type UInt8"):
         build(rtx, small_bundle / "int8.onnx", 1, ahead_for=89)
 
 

@@ -21,6 +21,7 @@ EXAMPLE = np.zeros((2, 3, 32, 32), np.float32)
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("foreign"), hf_vit(num_hidden_layers=9)
+    model.classifier.weight.data *= 4  # KL sees little in logits as flat as random ones
     stock_export(LibraryModel(model).eval(), EXAMPLE, folder / "model.onnx")
     return save_hf(model, folder / "source"), folder / "model.onnx"
 
@@ -65,7 +66,7 @@ def test_a_wrong_mean(graph, failures):
     shift = (0.5 - np.array([0.485, 0.456, 0.406], np.float32)[:, None, None]) / 0.5
     faults.insert_after(graph, "pixel_values", ("Add", [shift], {}))
     description = failures()["against PyTorch"].fault.description
-    assert "with mean 0.485 0.456 0.406 instead of 0.5 0.5 0.5." in description
+    assert "with mean 0.485 0.456 0.406 instead of 0.5." in description
 
 
 def test_a_quantized_residual_stream(graph, failures):
