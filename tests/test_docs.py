@@ -11,7 +11,7 @@ import tomli
 import typer
 
 from tests.helpers import write_photos
-from vit_deploy.cli.main import app
+from vit_deploy.cli.app import app
 from vit_deploy.compiler.options import resolve
 from vit_deploy.measure.latency import take_turns
 

@@ -37,6 +37,23 @@ def test_an_unreadable_file_has_its_own_row_and_sets_the_exit_code(small_bundle,
     ]
 
 
+@pytest.mark.parametrize(
+    "line", ["B P", "B --variant fp32 P --threads 1", "B P --variant=fp32", "--variant fp32 B P"]
+)
+def test_a_process_opens_only_the_graph_that_it_is_asked_for(line, small_bundle, cli, tmp_path):
+    places = {"B": small_bundle, "P": write_photos(tmp_path, 1)}
+    arguments = ["predict", *(str(places.get(word, word)) for word in line.split())]
+    program = (
+        "import sys; from vit_deploy.runtime.backends import onnxruntime as ours;"
+        "real = ours.open_session;"
+        "ours.open_session = lambda g, o: sys.stderr.write(g.stem + ' ') and real(g, o);"
+        "import vit_deploy.__main__"
+    )
+    result = python(program, *arguments)
+    assert result.stderr.split() == ["fp32" if "fp32" in line else "int8", "preprocess"]
+    assert result.stdout == cli(*arguments).out
+
+
 def test_json_never_overwrites_a_picture(small_bundle, cli, tmp_path):
     files = sorted(write_photos(tmp_path, 2).iterdir())
     before = files[0].read_bytes()

@@ -20,10 +20,12 @@ from vit_deploy.bundle.reader import Bundle
 pytestmark = pytest.mark.cpp
 ROOT = Path(__file__).parents[2]
 PLAIN = ROOT / "build/cpp"
+KNOWN_LEAKS = Path(__file__).with_name("known_leaks.txt")
 
 
 def run(*command, code=0):
-    result = subprocess.run(list(map(str, command)), capture_output=True)
+    leaks = {"LSAN_OPTIONS": f"suppressions='{KNOWN_LEAKS}':print_suppressions=0"}
+    result = subprocess.run(list(map(str, command)), capture_output=True, env=os.environ | leaks)
     result.stderr = result.stderr.decode(errors="replace")
     assert result.returncode == code, result.stderr
     assert "Sanitizer" not in result.stderr

@@ -1,33 +1,34 @@
-"""The `vit-deploy` command. Heavy libraries are imported only by the command that needs them."""
+"""The entry point of the `vit-deploy` command."""
 
 import os
 import sys
+from itertools import pairwise
+from pathlib import Path
 
-import typer
-
-from vit_deploy.cli import deploy, export, measure, predict
 from vit_deploy.errors import VitDeployError
-
-app = typer.Typer(
-    help="Turn a Vision Transformer into a fast bundle that is proved to give the same answers.",
-    epilog="Exit codes: 0 success, 1 a gate failed, 2 bad input or usage.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    *(export.export, measure.verify, measure.bench, measure.report, predict.predict),
-    *(deploy.engine, deploy.triton, deploy.inspect),
-):
-    app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
     if "--verbose" not in (sys.argv if arguments is None else arguments):
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # read once, on import
+    if arguments is None and sys.argv[1:2] == ["predict"]:
+        _anticipate_load(sys.argv[2:])
+    from vit_deploy.cli.app import app
+
     try:
         app(arguments, prog_name="vit-deploy")
     except (VitDeployError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 2))
+
+
+def _anticipate_load(words: list[str]) -> None:
+    """The parser takes a tenth of a second to start. A wrong guess at its result goes unused."""
+    options = [word for word in words if word.startswith("-")]
+    if len(words) < 2 or any(each in (words[0], "--ray") or "=" in each for each in options):
+        return
+    from vit_deploy.runtime.start import anticipate
+
+    after = dict(pairwise(words))
+    threads = int(after["--threads"]) if after.get("--threads", "").isdecimal() else None
+    anticipate(Path(words[0]), after.get("--variant"), after.get("--device", "cpu"), threads)
