@@ -31,18 +31,26 @@ options.intra_op_num_threads = int(sys.argv[2])
 session = onnxruntime.InferenceSession(sys.argv[1], options)
 [first] = session.get_inputs()
 session.run(None, {first.name: numpy.zeros([1, *first.shape[1:]], numpy.uint8)})
+print(flush=True)
 """
-API = "import sys, vit_deploy; vit_deploy.load(sys.argv[1], sys.argv[2]).predict([sys.argv[3]])"
+API = """
+import sys, vit_deploy
+model = vit_deploy.load(sys.argv[1], sys.argv[2])
+print(model.predict([sys.argv[3]]), flush=True)
+"""
 PHOTO_SIZES = {"thumbnail": (160, 120), "12 megapixels": (4000, 3000)}
 
 
 def whole_process(*command) -> tuple[float, float]:
-    """Its seconds, and its peak megabytes as GNU time reports them."""
-    start = time.perf_counter()
-    result = subprocess.run(
-        ["time", "--format=%M", *map(str, command)], capture_output=True, text=True, check=True
-    )
-    return time.perf_counter() - start, int(result.stderr.split()[-1]) * 1024 / 1e6
+    """The seconds to its first line of output, and its peak megabytes as GNU time has them."""
+    timed, start = ["time", "--format=%M", *map(str, command)], time.perf_counter()
+    with subprocess.Popen(timed, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        seconds = time.perf_counter() - start
+        _, errors = process.communicate()
+    if process.returncode:
+        raise SystemExit(errors.decode())
+    return seconds, int(errors.split()[-1]) * 1024 / 1e6
 
 
 def start_up(bundle: Bundle, variant: str, photo: Path, rounds: int) -> None:
@@ -59,7 +67,7 @@ def start_up(bundle: Bundle, variant: str, photo: Path, rounds: int) -> None:
         "vit-deploy inspect": [sys.executable, "-m", "vit_deploy", "inspect", bundle.folder],
     }
     runs = [{name: whole_process(*each) for name, each in commands.items()} for _ in range(rounds)]
-    print(f"\nFrom process start to exit, with {variant}:")
+    print(f"\nFrom process start to first answer, with {variant}:")
     for name in commands:
         seconds, megabytes = np.median([run[name] for run in runs], axis=0)
         print(f"  {name:22} {seconds:6.3f} s {megabytes:6.0f} MB")

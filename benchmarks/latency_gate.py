@@ -14,6 +14,7 @@ from vit_deploy.bundle.writer import fingerprint, write_manifest
 from vit_deploy.graph import Builder, save, tidy
 
 WIDTH = 256
+MOST_ADJUSTMENTS = 10
 
 
 def slow_down(original: Bundle, copy: Path, name: str, products: int) -> None:
@@ -48,13 +49,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         copy, products = shutil.copytree(original.folder, Path(scratch, "slowed")), 40
-        for _ in range(3):
+        for _ in range(MOST_ADJUSTMENTS):
             slow_down(original, copy, arguments.variant, products)
-            products = round(
-                products * arguments.slowdown / max(gate(copy).pairs[0].slowdown, 0.02)
-            )
-        slow_down(original, copy, arguments.variant, products)
-        for title, folder in (("itself", original.folder), ("a slowed copy", copy)):
+            found = gate(copy).pairs[0].slowdown
+            if abs(found - arguments.slowdown) < 0.01:
+                break
+            products = round(products * arguments.slowdown / max(found, 0.02))
+        for title, folder in (("a slowed copy", copy), ("itself", original.folder)):
             results = [gate(folder) for _ in range(arguments.runs)]
             changes = [result.pairs[0].slowdown for result in results]
             print(

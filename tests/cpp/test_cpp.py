@@ -163,6 +163,15 @@ def test_a_bad_bundle_is_refused(predict, bundle, change, cause):
     assert cause in predict(bundle, "--self-test", code=2).stderr
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_damage_is_named_whatever_onnx_runtime_makes_of_it(predict, bundle, seed):
+    content = bytearray((bundle / "int8.onnx").read_bytes())
+    place = np.random.default_rng(seed).integers(len(content) // (1 + seed))
+    content[place] ^= 0xFF
+    (bundle / "int8.onnx").write_bytes(content if seed else content[:place])
+    assert "does not match its hash" in predict(bundle, "--self-test", code=2).stderr
+
+
 def test_bad_options_are_named(predict, small_bundle, tmp_path):
     assert "not a bundle" in predict(tmp_path, "a.jpg", code=2).stderr
     assert "choose from int8" in predict(small_bundle, "a.jpg", "--variant", "x", code=2).stderr

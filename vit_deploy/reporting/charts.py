@@ -74,7 +74,7 @@ def _style(variant: str) -> dict[str, Any]:
 
 
 def _axes(across: str, up: str) -> Any:
-    axes = Figure(figsize=(4.4, 3.2), layout="constrained").subplots()
+    axes = Figure(figsize=(4.4, 3.5), layout="constrained").subplots()
     axes.set(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="0.92")
@@ -83,7 +83,8 @@ def _axes(across: str, up: str) -> Any:
 
 
 def _svg(axes: Any) -> str:
-    axes.legend(frameon=False, fontsize="small")
+    # Inside the axes, its markers would pass for measurements.
+    axes.figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize="small")
     stream = io.BytesIO()
     axes.figure.savefig(stream, format="svg")
     return data_url("svg+xml", stream.getvalue())

@@ -51,8 +51,8 @@ struct Model::State {
   Bundle bundle;
   std::optional<Gpu> gpu;
   Variant variant;
-  // Hashed while ONNX Runtime starts up for the preprocessing.
-  std::future<fs::path> graph;
+  // Hashed while ONNX Runtime loads it. Nothing runs until both are done.
+  std::shared_future<fs::path> graph;
   std::vector<std::string> labels;
   Session preprocessing, network;
 
@@ -63,7 +63,9 @@ struct Model::State {
         graph(std::async(std::launch::async, [this] { return bundle.graph(variant); })),
         labels(bundle.labels()),
         preprocessing(bundle.path("preprocess.onnx"), {threads, /*keep_memory=*/false}),
-        network(open_network(threads)) {}
+        network(open_network(threads)) {
+    graph.get();
+  }
 
   Variant choose(const std::string& name) const {
     if (gpu) return gpu_variant(bundle, name, *gpu);
@@ -71,10 +73,16 @@ struct Model::State {
   }
 
   Session open_network(int threads) {
-    const fs::path path = graph.get();
-    SessionSettings settings{threads};
-    if (gpu) settings.tensorrt = tensorrt_options(bundle, variant, *gpu);
-    return Session(path, settings);
+    if (gpu) {
+      const fs::path sound = graph.get();  // first, or the cache could keep a damaged engine
+      return Session(sound, {threads, true, tensorrt_options(bundle, variant, *gpu)});
+    }
+    try {
+      return Session(bundle.folder() / variant.graph_files.front(), {threads});
+    } catch (const DeviceError&) {
+      graph.get();  // damage is the better explanation
+      throw;
+    }
   }
 
   std::size_t largest_batch() const { return gpu ? bundle.manifest().max_batch : kBatch; }

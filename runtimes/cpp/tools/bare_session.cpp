@@ -2,6 +2,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <cstring>
+#include <iostream>
 #include <string>
 
 int main(int count, char** arguments) {
@@ -21,4 +22,5 @@ int main(int count, char** arguments) {
   const std::string from = session.GetInputNames()[0], to = session.GetOutputNames()[0];
   const char *input_name = from.c_str(), *output_name = to.c_str();
   session.Run(Ort::RunOptions{nullptr}, &input_name, &input, 1, &output_name, 1);
+  std::cout << std::endl;
 }
