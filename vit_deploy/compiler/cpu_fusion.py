@@ -4,31 +4,23 @@ import onnx_ir as ir
 
 from vit_deploy.graph import CONTRIB, Builder, tidy
 
-# The first with an Attention operator; none of our other operators changed since ours.
-_STANDARD_OPSET, _STANDARD_IR_VERSION = 23, 11
 
-
-def fuse_attention(model: ir.Model, standard: bool) -> ir.Model:
+def fuse_attention(model: ir.Model) -> ir.Model:
     """One operator reads the heads where they lie, which saves four transposes.
 
-    ONNX Runtime 1.23, the last for Python 3.10, cannot quantize at the standard operator's
-    opset, so quantized graphs take its own operator.
+    It is ONNX Runtime's own, whose kernel takes a third less time than the standard Attention's.
     """
-    if standard:
-        model.opset_imports[""], model.ir_version = _STANDARD_OPSET, _STANDARD_IR_VERSION
-    else:
-        model.opset_imports[CONTRIB] = 1
+    model.opset_imports[CONTRIB] = 1
     op = Builder(model.graph, "fused")
     masks: dict[tuple[ir.Value, object], ir.Value] = {}
     for node in list(model.graph):
-        node.version = None
         if node.op_type == "Softmax":
-            _fuse_around(op, node, masks, standard)
+            _fuse_around(op, node, masks)
     return tidy(model)
 
 
 def _fuse_around(
-    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value], standard: bool
+    op: Builder, softmax: ir.Node, masks: dict[tuple[ir.Value, object], ir.Value]
 ) -> None:
     scores, bias = softmax.inputs[0], None
     if biased := _made_by(scores, "Add"):
@@ -45,11 +37,8 @@ def _fuse_around(
     if bias is not None and (bias, queries) not in masks:  # the kernel wants a row for each query
         masks[bias, queries] = op("Expand", bias, [1, 1, queries, 1])
     mask = None if bias is None else masks[bias, queries]
-    if standard:
-        fused = op("Attention", *operands, mask, q_num_heads=heads, kv_num_heads=heads, scale=1.0)
-    else:
-        inputs = (*operands, None, None, mask)
-        fused = op("MultiHeadAttention", *inputs, num_heads=heads, scale=1.0, domain=CONTRIB)
+    inputs = (*operands, None, None, mask)
+    fused = op("MultiHeadAttention", *inputs, num_heads=heads, scale=1.0, domain=CONTRIB)
     joining.outputs[0].replace_all_uses_with(fused)
 
 

@@ -76,7 +76,7 @@ class Graphs:
     def graph_from(self, precision: str, plan: Plan) -> ir.Model:
         graph = with_weights(self._skeleton, self.model)
         if not is_for_gpu(precision):
-            graph = fuse_attention(graph, standard=not plan)
+            graph = fuse_attention(graph)
             return cpu_int8.write_int8(graph, plan) if plan else graph
         wide = self._fp32_nodes
         return to_fp16(gpu_qdq.write_qdq(graph, plan, GRIDS[precision]) if plan else graph, wide)
