@@ -1,6 +1,7 @@
 """The package as users install it: outside the checkout, and with no torch on the device."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def test_the_base_install_runs_a_moved_bundle_and_the_extra_exports(origin, smal
     url = next(tmp_path.glob("*.whl")).as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     pip, command = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/vit-deploy"
-    run(pip, "install", f"vit-deploy @ {url}", cwd=tmp_path)
+    run(pip, "install", url, cwd=tmp_path)
     assert "torch" not in run(pip, "list", cwd=tmp_path)
 
     shutil.copytree(small_bundle, tmp_path / "moved")
@@ -38,11 +39,9 @@ def test_the_base_install_runs_a_moved_bundle_and_the_extra_exports(origin, smal
         "predictions"
     ]
     assert "Verification passed" in run(command, "verify", "moved", cwd=tmp_path)
-    assert f"vit-deploy[export] @ {url}" in run(
-        command, "bench", "moved", "--rounds", "1", cwd=tmp_path
-    )
+    table = run(command, "bench", "moved", "--rounds", "1", cwd=tmp_path)
 
-    run(pip, "install", f"vit-deploy[export] @ {url}", cwd=tmp_path)
+    run(pip, "install", re.search(r'pip install "(vit-deploy\[export.*?)"', table)[1], cwd=tmp_path)
     run(command, "export", TRAINED, "-o", "new", cwd=tmp_path)
     assert "cat" in run(command, "predict", "new", photo, cwd=tmp_path)
     shutil.rmtree(tmp_path / "venv")  # gigabytes

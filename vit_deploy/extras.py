@@ -13,8 +13,10 @@ def install_line(extra: str) -> str:
     origin = json.loads(metadata.distribution("vit-deploy").read_text("direct_url.json") or "{}")
     if "url" not in origin:
         return f'pip install ".[{extra}]" (in a clone of vit-deploy)'
-    scheme = "git+" if "vcs_info" in origin else ""
-    return f'pip install "vit-deploy[{extra}] @ {scheme}{origin["url"]}"'
+    url = origin["url"]
+    if "vcs_info" in origin:  # an older pip, such as 23, refuses a git URL with no host
+        url = f"git+{url}".replace("file:///", "file://localhost/")
+    return f'pip install "vit-deploy[{extra}] @ {url}"'
 
 
 @contextlib.contextmanager
