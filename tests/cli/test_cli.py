@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -52,6 +53,19 @@ def test_a_process_opens_only_the_graph_that_it_is_asked_for(line, small_bundle,
     result = python(program, *arguments)
     assert result.stderr.split() == ["fp32" if "fp32" in line else "int8", "preprocess"]
     assert result.stdout == cli(*arguments).out
+
+
+def test_output_is_utf_8_in_any_locale(small_bundle, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "vit_deploy",
+        "predict",
+        small_bundle,
+        write_photos(tmp_path, 1),
+    ]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "naïve" in subprocess.check_output(command, env=environment).decode()
 
 
 def test_json_never_overwrites_a_picture(small_bundle, cli, tmp_path):

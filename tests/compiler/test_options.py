@@ -54,3 +54,10 @@ def test_gpu_variants_are_the_default_only_with_tensorrt(monkeypatch, capsys):
     with progress.reporting():
         assert selection.variant_names(ExportOptions()) == ["int8", "fp32"]
     assert "[tensorrt]" in capsys.readouterr().err
+
+
+def test_an_empty_path_is_not_the_current_folder(tmp_path):
+    (tmp_path / "a.toml").write_text('source = "a/b"\nimages = ""')
+    for source, given in ((tmp_path / "a.toml", {}), ("a/b", {"images": ""})):
+        with pytest.raises(InputError, match="images: it is empty"):
+            resolve(source, given)

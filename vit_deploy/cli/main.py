@@ -1,5 +1,6 @@
 """The entry point of the `vit-deploy` command."""
 
+import io
 import os
 import sys
 from itertools import pairwise
@@ -11,6 +12,8 @@ from vit_deploy.errors import VitDeployError
 def main(arguments: list[str] | None = None) -> None:
     if "--verbose" not in (sys.argv if arguments is None else arguments):
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # read once, on import
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale's encoding may lack a label's letters
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     if arguments is None and sys.argv[1:2] == ["predict"]:
         _anticipate_load(sys.argv[2:])
     from vit_deploy.cli.app import app

@@ -49,6 +49,13 @@ class ExportOptions(SourceOptions):
     def _names(cls, value: Any) -> Any:
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
+    @field_validator("images", "labels", "class_names", mode="before")
+    @classmethod
+    def _not_empty(cls, value: Any) -> Any:
+        if value == "":  # as a path, it would be the current folder
+            raise ValueError("it is empty; give a path, or leave it out")
+        return value
+
     @model_validator(mode="after")
     def _go_together(self) -> "ExportOptions":
         if self.images is None and (self.has_budget or self.labels):
@@ -86,7 +93,7 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         raise InputError(f'{path} names no model. Add: source = "google/vit-base-patch16-224"')
     # Paths are relative to the recipe; a source that is no path there is a hub id.
     for key in ("source", "like", "images", "labels", "class_names"):
-        if isinstance(recipe.get(key), str):
+        if isinstance(recipe.get(key), str) and recipe[key]:
             beside = path.parent / Path(recipe[key]).expanduser()
             if key not in ("source", "like") or beside.exists():
                 recipe[key] = str(beside)
