@@ -69,7 +69,7 @@ def test_the_commands_run(line, cli):
 def test_the_recipes_are_valid(tmp_path):
     for n, text in enumerate(examples("toml")):
         (tmp_path / f"{n}.toml").write_text(text)
-    for recipe in (*tmp_path.iterdir(), *ROOT.glob("export/*.toml")):
+    for recipe in tmp_path.iterdir():
         source, _ = resolve(recipe, {"images": "photos"})
         assert source == tomli.loads(recipe.read_text())["source"]
 

@@ -45,7 +45,7 @@ def verify(
     from vit_deploy.measure.verification import verify_bundle
     from vit_deploy.runtime.loading import check_backend_names
 
-    _check_labels(images, labels)
+    _check_images(images, labels)
     check_backend_names(require)
     if against is not None:
         against, options = _source(against)
@@ -68,7 +68,7 @@ def report(bundle: PathLike, output: PathLike, **options: Any) -> "Verification"
     with needs("report", "The report"):
         from vit_deploy.reporting.page import write_report
 
-    _check_labels(options.get("images"), options.get("labels"))
+    _check_images(options.get("images"), options.get("labels"))
     if options.get("against") is not None:
         options["against"], _ = _source(options["against"])
     return write_report(bundle, Path(output), **options)
@@ -86,6 +86,8 @@ def _source(against: Any) -> tuple[Any, Any]:
     return resolve(against, {})
 
 
-def _check_labels(images: PathLike | None, labels: PathLike | None) -> None:
+def _check_images(images: PathLike | None, labels: PathLike | None) -> None:
+    if images == "":  # as a path, it would be the current folder
+        raise InputError("`images` is empty. Give a folder, or leave it out.")
     if labels is not None and images is None:
         raise InputError("--labels needs --images.")

@@ -87,6 +87,15 @@ def test_a_bad_bundle_exits_with_2(bundle, cli, tmp_path, command):
         assert remedy in outcome.err
 
 
+@pytest.mark.parametrize("empty", [["--images", ""], ["--images="], ["--junit", ""]])
+def test_an_empty_value_is_not_the_current_folder(small_bundle, cli, empty):
+    outcome = cli("verify", small_bundle, *empty)
+    assert outcome.code == 2
+    assert f"after {empty[0].rstrip('=')} is empty" in outcome.err
+    with pytest.raises(vit_deploy.InputError, match="is empty"):
+        vit_deploy.verify(small_bundle, images="")
+
+
 def test_export_prints_its_own_progress_and_no_chatter(tmp_path):
     options = ["--random-weights", "--image-size", "32", "--variants", "fp32", "-o", str(tmp_path)]
     result = python("import vit_deploy.__main__", "export", "tiny", *options)
