@@ -14,8 +14,8 @@ def test_a_damaged_file_is_named(bundle, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(bundle):
-    edit_json(bundle / "manifest.json", {"format_version": 2, "novelty": True})
-    with pytest.raises(vit_deploy.BundleError, match=r"version 2.*Upgrade"):
+    edit_json(bundle / "manifest.json", {"format_version": 99, "novelty": True})
+    with pytest.raises(vit_deploy.BundleError, match=r"version 99.*Upgrade"):
         vit_deploy.load(bundle)
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy.polynomial import Polynomial
 
 import vit_deploy
-from tests.helpers import SMALL, random_pixels, relative_error, small_vit, write_photos
+from tests.helpers import SMALL, TRAINED, random_pixels, relative_error, small_vit, write_photos
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Limit
 from vit_deploy.compiler.fast import repair, search
@@ -15,13 +15,19 @@ from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.frontier import frontier
 from vit_deploy.compiler.fast.harm import Harm
 from vit_deploy.compiler.fast.levers import learn_levers
+from vit_deploy.compiler.fast.pricing import price_cuts
 from vit_deploy.compiler.fast.refit import refit
 from vit_deploy.compiler.fast.timing import Timing
+from vit_deploy.compiler.objective import divergence, typical
+from vit_deploy.compiler.options import ExportOptions
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.compiler.variants import VariantWriter
+from vit_deploy.model.layers import linears
 from vit_deploy.model.rewrite import rewrite
+from vit_deploy.sources.source import load_source
 
-PINNED = {"tokens": {0: 40, 2: 20}, "neurons": {0: 48}, "head_widths": {0: 8}}
+RANKS = {"qkv_ranks": {0: 24}, "fc1_ranks": {0: 20}, "fc2_ranks": {0: 16}}
+PINNED = {"tokens": {0: 40, 2: 20}, "neurons": {0: 48}, "head_widths": {0: 8}} | RANKS
 AGREEMENT = Limit(metric="agreement", value=0.95)
 
 
@@ -98,8 +104,9 @@ def test_a_missed_budget_ships_no_fast_variant(thumbnails, tmp_path):
             "cannot keep 40 tokens at block 1",
         ),
         ({"min_agreement": 0.8, "schedule": {"tokens": {2: 30}}}, "blocks go from 0 to 1"),
-        ({"min_agreement": 0.8, "schedule": {"neurons": {2: 30}}}, "cannot keep 30 neurons"),
-        ({"min_agreement": 0.8, "schedule": {"head_widths": {0: 16}}}, "may be 1 to 15 wide"),
+        ({"min_agreement": 0.8, "schedule": {"neurons": {2: 30}}}, "neurons of 30 at block 2"),
+        ({"min_agreement": 0.8, "schedule": {"head_widths": {0: 16}}}, "may have 1 to 15"),
+        ({"min_agreement": 0.8, "schedule": {"fc2_ranks": {0: 32}}}, "may have 1 to 31"),
     ],
 )
 def test_a_budget_that_cannot_be_checked_is_refused(thumbnails, tmp_path, options, message):
@@ -125,19 +132,22 @@ def test_repair_brings_new_images_closer():
 @pytest.mark.parametrize("error", [0.05, 0.2, 0.5])
 def test_the_noise_of_a_few_hundred_images_predicts_the_changed_answers_of_many(error):
     random = np.random.default_rng(0)
-    reference = random.normal(0, 4, (20000, 10))
-    outputs = reference + random.normal(0, error, reference.shape)
+    # As with trained models, unsure images have more rivals and larger errors.
+    sureness = random.uniform(0.3, 1.5, (40000, 1))
+    reference = random.normal(0, 4, (40000, 30)) * sureness
+    outputs = reference + random.normal(0, error, reference.shape) / sureness
     changed = (reference.argmax(1) != outputs.argmax(1)).mean()
-    estimate = Budget(AGREEMENT, 325, reference[:2000]).noise(reference[:200], outputs[:200])
-    assert estimate == pytest.approx(changed, rel=0.25)
+    parts = zip(np.split(reference, 100), np.split(outputs, 100), strict=True)
+    estimates = [Budget(AGREEMENT, 325).noise(*part) for part in parts]
+    assert np.mean(estimates) == pytest.approx(changed, rel=0.12)
 
 
 @pytest.mark.parametrize("held_out", [73, 325, 2000])
-def test_an_aim_that_is_a_quarter_off_still_passes_about_39_times_in_40(held_out):
-    aim = Budget(AGREEMENT, held_out, np.empty(0)).allowed_noise
+def test_an_aim_that_is_a_little_off_still_passes_about_19_times_in_20(held_out):
+    aim = Budget(AGREEMENT, held_out).allowed_noise
     random = np.random.default_rng(0)
-    misses = random.binomial(held_out, aim * random.normal(1, 0.25, 5000).clip(0))
-    assert 0.94 < (misses <= 0.05 * held_out).mean() < 0.99
+    misses = random.binomial(held_out, aim * random.normal(1, 0.2, 5000).clip(0))
+    assert 0.91 < (misses <= 0.05 * held_out).mean() < 0.98
 
 
 def test_neurons_that_are_idle_or_copies_are_dropped_at_no_cost():
@@ -165,9 +175,40 @@ def test_heads_of_low_rank_are_narrowed_at_no_cost():
     assert relative_error(levers.pull(Schedule(head_widths={0: 2}))(new), model(new)) > 0.02
 
 
+@pytest.mark.parametrize("norm", ["pre", "post"])
+@pytest.mark.parametrize("part", RANKS)
+def test_layers_of_low_rank_are_split_at_no_cost(part, norm):
+    model, new = small_vit(norm=norm), random_pixels(8, seed=1)
+    attn, mlp = model.blocks[0].attn, model.blocks[0].mlp
+    keep = torch.linalg.qr(torch.randn(SMALL.width, 10)).Q
+    for layer in (attn.q, attn.k, attn.v, mlp.fc1):
+        layer.assign(keep @ keep.T @ layer.weight, layer.bias)
+    mlp.fc2.assign(mlp.fc2.weight @ keep @ keep.T, mlp.fc2.bias)
+    levers = learn_levers(model, random_pixels(40), "classes", 0)
+    enough, too_few = (levers.pull(Schedule(**{part: {0: rank}})) for rank in (10, 4))
+    assert len(linears(enough)) == len(linears(model)) + 1
+    assert relative_error(enough(new), model(new)) < 0.005
+    assert relative_error(too_few(new), model(new)) > 0.02
+
+
+def test_the_harm_of_each_size_is_near_that_of_trying_it(photos, trained_bundle):
+    model, files = rewrite(load_source(TRAINED, ExportOptions()).model), sorted(photos.iterdir())
+    inputs = np.stack(list(map(vit_deploy.load(trained_bundle).preprocess, files[:24])))
+    samples = Samples("user images", inputs[:8], run_model(model, inputs[:8]))
+    levers = learn_levers(model, torch.from_numpy(inputs[8:]), "classes", 0)
+    prices = price_cuts(levers, torch.from_numpy(samples.inputs), "classes")[1]
+    ratios = []
+    for part, by_size in prices.items():
+        for size in (min(by_size), max(by_size)):
+            outputs = levers.pull(Schedule(**{part: {1: size}}))(torch.from_numpy(samples.inputs))
+            tried = typical(divergence(torch.from_numpy(samples.reference), outputs, "classes"))
+            ratios.append(tried / by_size[size])
+    assert max(ratios) < 6 * min(ratios)  # the prices themselves span a factor of 500
+
+
 def test_a_refit_brings_new_images_closer_and_leaves_the_model_alone():
     model, train, new = rewrite(small_vit()), random_pixels(400), random_pixels(50, seed=1)
-    expected, schedule = model(new), Schedule(neurons={0: 24}, head_widths={0: 8})
+    expected, schedule = model(new), Schedule(neurons={0: 24}, head_widths={0: 8}, **RANKS)
     levers = learn_levers(model, train, "classes", 0)
     before, after = (
         (each(new) - expected).square().mean()
@@ -179,7 +220,8 @@ def test_a_refit_brings_new_images_closer_and_leaves_the_model_alone():
 
 def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
     merged = {0: {43: 0.02, 27: 0.2, 14: 1.5}, 1: {43: 0.004, 27: 0.03, 14: 0.2}}
-    harm = Harm(SMALL, merged, {0: {64: 0, 48: 0.003, 32: 0.04}}, {0: {16: 0, 8: 0.02}})
+    parts = {"neurons": {48: 0.003, 32: 0.04}, "head_widths": {8: 0.02}, "fc1_ranks": {2: 0.001}}
+    harm = Harm(SMALL, merged, {0: parts})
     curves = {
         "attn": Polynomial([1, 0.2, 0.01]),
         "mlp": Polynomial([1, 0.5]),
@@ -190,9 +232,9 @@ def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
     assert {option.schedule.neurons.get(0) for option in options} == {None, 48, 32}
     for first, second in itertools.combinations(range(64, 4, -3), 2):
         alone = [harm.of(block, np.array([first, second])) for block in (0, 1)]
-        for neurons, width in itertools.product(harm.thinned[0], harm.narrowed[0]):
+        for sizes in itertools.product(*([None, *each] for each in parts.values())):
+            thinned = {part: {0: size} for part, size in zip(parts, sizes, strict=True) if size}
             total = alone[0][0] + alone[1][1] - alone[1][0]
-            total += harm.thinned[0][neurons] + harm.narrowed[0][width]
-            thinned = {"neurons": {0: neurons}, "head_widths": {0: width}}
+            total += sum(parts[part][size[0]] for part, size in thinned.items())
             time = timing.of(Schedule(tokens={0: first, 1: second}, **thinned))
             assert not any(time < o.latency_ms - 1e-6 and total < o.harm - 1e-9 for o in options)

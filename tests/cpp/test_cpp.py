@@ -14,6 +14,7 @@ import vit_deploy
 from tests.faults import change_weights, rehash, swap_channels
 from tests.helpers import edit_json, small_vit, write_photos
 from tests.pictures import readable_files, unreadable_files, write_files
+from vit_deploy.bundle.manifest import FORMAT_VERSION
 from vit_deploy.bundle.parity import compare
 from vit_deploy.bundle.reader import Bundle
 
@@ -148,7 +149,7 @@ def outside(manifest):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": 2}, "Upgrade vit-deploy"),
+        ({"format_version": 99}, "Upgrade vit-deploy"),
         ({"format": "other"}, "not a bundle"),
         ({"input": None}, "damaged"),
         (outside, "not a plain file name"),
@@ -218,8 +219,9 @@ def test_it_times_itself(predict, small_bundle, tmp_path):
     assert list(timings) == ["load_ms", "images_per_second", "model_ms", "file_to_answer_ms"]
 
 
-def test_a_bundle_of_format_1_opens(predict):
-    assert "passed" in predict(ROOT / "tests/bundle/format-1", "--self-test").stderr
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_bundle_of_each_format_opens(predict, version):
+    assert "passed" in predict(ROOT / f"tests/bundle/format-{version}", "--self-test").stderr
 
 
 @pytest.mark.parametrize("layout", ["as built", "Microsoft's tarball"])

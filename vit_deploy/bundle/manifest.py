@@ -9,7 +9,7 @@ from vit_deploy.bundle.preprocessing import Preprocessing
 from vit_deploy.bundle.schema import Record
 
 FORMAT = "vit-deploy bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MANIFEST = "manifest.json"
 PREPROCESS = "preprocess.onnx"
@@ -97,6 +97,16 @@ class Schedule(Record):
     """Of the block's MLP."""
     head_widths: dict[int, int] = Field(default_factory=dict)
     """Of each head of the block's attention."""
+    qkv_ranks: dict[int, int] = Field(default_factory=dict)
+    """Directions of the tokens that the block's attention reads."""
+    fc1_ranks: dict[int, int] = Field(default_factory=dict)
+    """Directions that its MLP reads."""
+    fc2_ranks: dict[int, int] = Field(default_factory=dict)
+    """Directions that its MLP writes."""
+
+    def sizes(self, block: int) -> dict[str, int]:
+        """What is thinned in a block, its tokens aside."""
+        return {part: each[block] for part, each in self if part != "tokens" and block in each}
 
     def describe(self) -> str:
         return "; ".join(

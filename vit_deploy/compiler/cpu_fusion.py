@@ -1,8 +1,9 @@
 """Cheaper forms of the operators between the linear layers, for ONNX Runtime's CPU kernels."""
 
+import numpy as np
 import onnx_ir as ir
 
-from vit_deploy.graph import CONTRIB, Builder, tidy
+from vit_deploy.graph import CONTRIB, Builder, linear_layers, tidy
 
 
 def fuse_attention(model: ir.Model) -> ir.Model:
@@ -16,6 +17,16 @@ def fuse_attention(model: ir.Model) -> ir.Model:
     for node in list(model.graph):
         if node.op_type == "Softmax":
             _fuse_around(op, node, masks)
+    return tidy(model)
+
+
+def skip_zero_biases(model: ir.Model) -> ir.Model:
+    """ONNX Runtime drops the addition of a single zero on loading; the layer keeps its shape."""
+    op = Builder(model.graph, "skipped")
+    for layer in linear_layers(model.graph):
+        bias = model.graph.initializers[f"{layer.name}.bias"]
+        if bias.const_value is not None and not bias.const_value.numpy().any():
+            bias.replace_all_uses_with(op.constant(np.float32(0)))
     return tidy(model)
 
 

@@ -11,10 +11,10 @@ import torch
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Input, Output
 from vit_deploy.compiler import cpu_int8, gpu_qdq
-from vit_deploy.compiler.cpu_fusion import fuse_attention
+from vit_deploy.compiler.cpu_fusion import fuse_attention, skip_zero_biases
 from vit_deploy.compiler.fp16 import nodes_needing_fp32, to_fp16
 from vit_deploy.compiler.onnx_export import export_onnx
-from vit_deploy.compiler.quantize import Plan, quantize
+from vit_deploy.compiler.quantize import PER_TOKEN, Plan, quantize
 from vit_deploy.compiler.rounding import FP8, INT7, INT8, Grid
 from vit_deploy.compiler.samples import Array
 from vit_deploy.compiler.sensitivity import harm_by_layer
@@ -43,16 +43,16 @@ class Graphs:
     probes: Array
     precisions: Collection[str]
     harm_for_fixed_scale: float = 0
-    """What each activation may add to the divergence, to save its scale per token on a CPU."""
+    """What each layer may add to the divergence, to save its scale per token on a CPU."""
 
     def of(self, model: ViT, harm_for_fixed_scale: float = 0) -> "Graphs":
         return replace(self, model=model, harm_for_fixed_scale=harm_for_fixed_scale)
 
     def plan(self, precision: str) -> Plan:
         plan = self._plans[GRIDS[precision]] if precision in GRIDS else {}
-        # The patch embedding's scales are too small for FP16, and descriptions gain nothing there.
-        skipped = ("stem.patch_embed", ".describe") if is_for_gpu(precision) else ()
-        return {name: layer for name, layer in plan.items() if not name.endswith(skipped)}
+        if is_for_gpu(precision):  # the patch embedding's scales are too small for FP16
+            return {name: layer for name, layer in plan.items() if name != "stem.patch_embed"}
+        return plan
 
     def always_float(self, precision: str) -> list[str]:
         """The layers that TensorRT's one fixed scale per tensor does not suit."""
@@ -77,7 +77,7 @@ class Graphs:
         graph = with_weights(self._skeleton, self.model)
         if not is_for_gpu(precision):
             graph = fuse_attention(graph)
-            return cpu_int8.write_int8(graph, plan) if plan else graph
+            return cpu_int8.write_int8(graph, plan) if plan else skip_zero_biases(graph)
         wide = self._fp32_nodes
         return to_fp16(gpu_qdq.write_qdq(graph, plan, GRIDS[precision]) if plan else graph, wide)
 
@@ -96,7 +96,7 @@ class Graphs:
         return plans
 
     def _with_fixed_scales(self, plan: Plan) -> Plan:
-        own = {name: layer for name, layer in plan.items() if layer.input.floor is not None}
+        own = {name: layer for name, layer in plan.items() if name.endswith(PER_TOKEN)}
         fixed = {name: replace(layer, input=layer.input.fixed()) for name, layer in own.items()}
         before, after = (self.harm("int8", each, self.calibration) for each in (own, fixed))
         return {n: fixed[n] for n in fixed if after[n] - before[n] <= self.harm_for_fixed_scale}

@@ -16,8 +16,10 @@ from vit_deploy.model.stem import PIXEL_CENTRE
 
 # A rotated, normalized token is close to a standard normal in every channel.
 _NORMALIZED_PEAK = 4.5
-_ATTENTION_HEADROOM = 1.5
+_ROTATED_HEADROOM = 1.5
 _HEADROOM = 2.0  # a class's own neurons fire beyond what calibration saw
+PER_TOKEN = (".fc2", ".expand")
+"""The layers that read outliers: a class's own neurons, and tokens that reach the thousands."""
 _ACTIVATION_FLOOR = {
     "gelu": 0.17,
     "gelu_tanh": 0.171,
@@ -67,6 +69,8 @@ def quantize(model: ViT, inputs: Tensor, grids: Sequence[Grid]) -> dict[Grid, Pl
         for name, statistics in stage.items():
             if name.startswith("stem.") and name != "stem.patch_embed":
                 continue  # a norm's scale, whose outliers go straight into the residual stream
+            if name.endswith(".describe"):
+                continue  # too small to gain anything, and its rounding changes which tokens merge
             if statistics not in shared:
                 shared[statistics] = _rounder(name, statistics), _range(model, name, statistics)
             rounder, input_range = shared[statistics]
@@ -89,10 +93,11 @@ def _range(model: ViT, name: str, statistics: Statistics) -> Range:
     config, observed = model.config, statistics.peaks
     if name == "stem.patch_embed":
         return Range(PIXEL_CENTRE, observed, needs_data=False)
-    if name.endswith(".fc2"):  # a class's own neurons fire far beyond what calibration sees
-        return Range(None, observed, floor=_ACTIVATION_FLOOR[config.activation])
-    if config.norm == "post" and ".merge." not in name:  # nothing was rotated
+    if name.endswith(PER_TOKEN):
+        floor = _ACTIVATION_FLOOR[config.activation] if name.endswith(".fc2") else None
+        return Range(None, observed, floor=floor)
+    if config.norm == "post":  # nothing was rotated
         return Range(None, observed)
-    if name.endswith(".proj"):
-        return Range(max(_ATTENTION_HEADROOM * float(observed.max()), 1e-6), observed)
+    if name.endswith(".proj") or len(observed) < config.width:  # not a normalized token
+        return Range(max(_ROTATED_HEADROOM * float(observed.max()), 1e-6), observed)
     return Range(min(_NORMALIZED_PEAK, config.width**0.5), observed, needs_data=False)

@@ -51,6 +51,7 @@ class Attention(nn.Module):
         super().__init__()
         self.head_width = config.width // config.heads
         self.scale = self.head_width**-0.5
+        self.squeeze: nn.Module = nn.Identity()  # in a thinned block, to a lower rank
         self.q = Linear.random(config.width, config.width)
         self.k = Linear.random(config.width, config.width)
         self.v = Linear.random(config.width, config.width)
@@ -65,7 +66,9 @@ class Attention(nn.Module):
 
     def forward(self, queries: Tensor, x: Tensor, size: Tensor | None) -> Tensor:
         """`size` [batch, tokens] counts the patches behind each merged token."""
-        q, k, v = self.split(self.q(queries)), self.split(self.k(x)), self.split(self.v(x))
+        context = self.squeeze(x)
+        queries = context if queries is x else self.squeeze(queries)
+        q, k, v = (self.split(each) for each in (self.q(queries), self.k(context), self.v(context)))
         bias = None if size is None else size.log()[:, None, None]
         mixed = functional.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
         return self.proj(mixed.transpose(1, 2).flatten(2))
@@ -74,12 +77,14 @@ class Attention(nn.Module):
 class Mlp(nn.Module):
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
+        self.squeeze: nn.Module = nn.Identity()  # in a thinned block, to a lower rank
         self.fc1 = Linear.random(config.width, config.mlp_width)
         self.act = ACTIVATIONS[config.activation]
         self.fc2 = Linear.random(config.mlp_width, config.width)
+        self.expand: nn.Module = nn.Identity()  # and from one
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.fc2(self.act(self.fc1(x)))
+        return self.expand(self.fc2(self.act(self.fc1(self.squeeze(x)))))
 
 
 def linears(module: nn.Module) -> dict[str, Linear]:

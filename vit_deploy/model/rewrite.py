@@ -18,6 +18,8 @@ def rewrite(source: ViT) -> ViT:
         _rotate_values(block.attn, generator)
     if model.config.norm == "pre":
         _rotate_residual_stream(model, _rotation_fixing_ones(model.config.width, generator))
+    for block in model.blocks:
+        _drop_biases(block.attn)
     if not model.config.pools_patches:
         model.blocks[-1].outputs = model.config.pooled_prefix
     return model
@@ -35,13 +37,20 @@ def _fold_attention_scale(attn: Attention) -> None:
 
 
 def _rotate_values(attn: Attention, generator: torch.Generator) -> None:
-    """Spread each head's values over its channels, and move their bias past the projection."""
-    rotation = _rotation(attn.head_width, generator).float()
+    """Spread each head's values over its channels."""
+    rotation = random_rotation(attn.head_width, generator).float()
     heads = (attn.heads, attn.head_width)
     proj = (rotation.T @ attn.proj.weight.unflatten(0, heads)).flatten(0, 1)
-    attn.proj.assign(proj, attn.proj(attn.v.bias))
+    attn.proj.assign(proj, attn.proj.bias)
     values = (attn.v.weight.unflatten(1, heads) @ rotation).flatten(1)
-    attn.v.assign(values, torch.zeros_like(attn.v.bias))
+    attn.v.assign(values, (attn.v.bias.unflatten(0, heads) @ rotation).flatten())
+
+
+def _drop_biases(attn: Attention) -> None:
+    """Softmax ignores the keys' bias, and its weights sum to one, so the values' can come later."""
+    attn.proj.assign(attn.proj.weight, attn.proj(attn.v.bias))
+    for layer in (attn.k, attn.v):
+        layer.assign(layer.weight, torch.zeros_like(layer.bias))
 
 
 def _rotate_residual_stream(model: ViT, rotation: Tensor) -> None:
@@ -97,7 +106,7 @@ def _identity(width: int) -> Linear:
     return Linear(torch.eye(width), torch.zeros(width))
 
 
-def _rotation(width: int, generator: torch.Generator) -> Tensor:
+def random_rotation(width: int, generator: torch.Generator) -> Tensor:
     return torch.linalg.qr(torch.randn(width, width, generator=generator, dtype=torch.float64)).Q
 
 
@@ -105,5 +114,7 @@ def _rotation_fixing_ones(width: int, generator: torch.Generator) -> Tensor:
     seeds = torch.randn(width, width, generator=generator, dtype=torch.float64)
     seeds[:, 0] = 1
     basis = torch.linalg.qr(seeds).Q
-    spin = torch.block_diag(torch.ones(1, 1, dtype=torch.float64), _rotation(width - 1, generator))
+    spin = torch.block_diag(
+        torch.ones(1, 1, dtype=torch.float64), random_rotation(width - 1, generator)
+    )
     return (basis @ spin @ basis.T).float()

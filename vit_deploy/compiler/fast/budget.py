@@ -11,7 +11,10 @@ from vit_deploy.errors import InputError
 from vit_deploy.measure.gates import Z95
 
 _LEAST_HELD_OUT = 32
-_ESTIMATE_ERROR = 0.25  # of `Budget.noise`, relative
+_ESTIMATE_ERROR = 0.2  # of `Budget.noise` on a few hundred images, relative
+_NINETEEN_IN_TWENTY = 1.645  # standard deviations, on one side
+_RIVALS = 100
+_GROUPS = 4
 _COSINE_RESERVE = 0.8
 
 
@@ -40,8 +43,6 @@ class Budget:
 
     limit: Limit
     held_out: int
-    seen_outputs: Floats
-    """The reference's outputs for all the images that the search may look at."""
 
     @property
     def allowed_noise(self) -> float:
@@ -51,26 +52,27 @@ class Budget:
             return math.sqrt(_COSINE_RESERVE * slack)
         shares = np.linspace(0, slack, 1000)
         variance = shares * (1 - shares) / self.held_out + (_ESTIMATE_ERROR * shares) ** 2
-        unlucky = shares + Z95 * np.sqrt(variance)
+        unlucky = shares + _NINETEEN_IN_TWENTY * np.sqrt(variance)
         return float(shares[unlucky <= slack].max())
 
     def noise(self, reference: Floats, outputs: Floats) -> float:
         if self.limit.metric == "mean_cosine":
             return math.sqrt(max(1 - cosines(reference, outputs).mean(), 0))
-        # Counting changed answers is too coarse: a hundred images have three. So each change of
-        # lead among the closer calls is tried, in both directions, against every image's lead.
-        winners = reference.argmax(1)
-        leads = _leads(reference, winners)
-        changes = np.abs(leads - _leads(outputs, winners))[leads <= np.median(leads)]
-        all_leads = _leads(self.seen_outputs, self.seen_outputs.argmax(1))
-        return float((changes[:, None] > all_leads).mean() / 2)
+        return _changed_share(reference, outputs)
 
     def expected(self, noise: float) -> float:
         """The budget's own metric at this much noise."""
         return 1 - (noise**2 if self.limit.metric == "mean_cosine" else noise)
 
 
-def _leads(logits: Floats, classes: Floats) -> Floats:
-    """How far each image's given class is ahead of its best other one."""
-    own = np.arange(logits.shape[1]) == classes[:, None]
-    return logits[own] - np.where(own, -np.inf, logits).max(1)
+def _changed_share(reference: Floats, outputs: Floats) -> float:
+    """Counting changed answers is too coarse: a hundred images have three.
+
+    So each image's errors are also tried on all that are about as sure of their answer, rank for
+    rank. Those of surer images will not do: they are smaller, and fewer rivals gain from them.
+    """
+    rivals = np.argsort(-reference, axis=1)[:, :_RIVALS]
+    logits, errors = (np.take_along_axis(x, rivals, 1) for x in (reference, outputs - reference))
+    groups = np.array_split(np.argsort(logits[:, 0] - logits[:, 1]), _GROUPS)
+    changed = [((logits[g] + errors[g, None]).argmax(2) > 0).mean(0) for g in groups if len(g)]
+    return float(np.concatenate(changed).mean())

@@ -1,12 +1,14 @@
 """The schedules that do the least harm for their time, by dynamic programming over the blocks."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from vit_deploy.bundle.manifest import Schedule
+from vit_deploy.bundle.parity import Floats
 from vit_deploy.compiler.fast.harm import Harm
+from vit_deploy.compiler.fast.parts import STAGES
 from vit_deploy.compiler.fast.timing import Timing
 
 _LEVELS = 64
@@ -20,24 +22,20 @@ class Option:
     harm: float
 
 
-class _Sizes:
-    """The sizes that one part of a block may be thinned to."""
+class _Choices:
+    """Every way of thinning one stage of a block. Its parts' harms add up; their savings do not."""
 
-    def __init__(
-        self,
-        block: int,
-        part: str,
-        harms: dict[int, float],
-        saves: Callable[[int, int], float],
-        counts: Iterable[int],
-    ) -> None:
-        self.block, self.part, self.harms = block, part, harms
-        self.before_merging = part == "head_widths"
-        self._savings = np.array([[saves(count, size) for size in harms] for count in counts])
+    def __init__(self, block: int, stage: str, harm: Harm, timing: Timing, counts: Floats) -> None:
+        self.block, self.before_merging = block, stage == "attn"
+        prices = harm.thinned[block]
+        offers = [[None, *((part, n) for n in prices.get(part, ()))] for part in STAGES[stage]]
+        self.sizes = [dict(filter(None, each)) for each in product(*offers)]
+        self.harms = np.array([sum(prices[p][n] for p, n in each.items()) for each in self.sizes])
+        self._savings = np.array([timing.saves(stage, counts, each) for each in self.sizes]).T
 
     def costs(self, price: float) -> np.ndarray:
-        """[token count, size]"""
-        return np.array(list(self.harms.values())) - price * self._savings
+        """[token count, choice]"""
+        return self.harms - price * self._savings
 
 
 def frontier(harm: Harm, timing: Timing) -> list[Option]:
@@ -57,16 +55,7 @@ def frontier(harm: Harm, timing: Timing) -> list[Option]:
             alone = harm.of(block, counts)
             harms[block] = alone - alone[:, None]
 
-    thinnings = [
-        *(
-            _Sizes(b, "neurons", each, timing.thinning_saves, counts)
-            for b, each in harm.thinned.items()
-        ),
-        *(
-            _Sizes(b, "head_widths", each, timing.narrowing_saves, counts)
-            for b, each in harm.narrowed.items()
-        ),
-    ]
+    thinnings = [_Choices(b, stage, harm, timing, counts) for b in harm.thinned for stage in STAGES]
     options = {}
     even = harms.max() / timing.of(Schedule())
     for price in even * np.geomspace(1e-6, 10, 600):  # of a millisecond, in harm
@@ -80,12 +69,10 @@ def frontier(harm: Harm, timing: Timing) -> list[Option]:
         total = sum(harms[step] for step in steps)
         for each in thinnings:
             _, before, after = steps[each.block]
-            size = list(each.harms)[
-                each.costs(price)[before if each.before_merging else after].argmin()
-            ]
-            if size < max(each.harms):
-                kept.setdefault(each.part, {})[each.block] = size
-                total += each.harms[size]
+            choice = each.costs(price)[before if each.before_merging else after].argmin()
+            total += each.harms[choice]
+            for part, size in each.sizes[choice].items():
+                kept.setdefault(part, {})[each.block] = size
         schedule = Schedule(**kept)
         if schedule != Schedule():
             options[schedule.describe()] = Option(schedule, timing.of(schedule), float(total))

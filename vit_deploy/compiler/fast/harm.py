@@ -1,5 +1,6 @@
 """Measure how much merging or thinning each block, alone, moves the outputs."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,8 @@ import torch
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Floats, OutputKind
-from vit_deploy.compiler.fast.heads import narrower_widths
 from vit_deploy.compiler.fast.levers import Levers
+from vit_deploy.compiler.fast.pricing import Prices, price_cuts
 from vit_deploy.compiler.fast.training import quick_matmuls
 from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.samples import Samples
@@ -18,6 +19,7 @@ from vit_deploy.model import ViTConfig
 IMAGES = 32
 _KEPT_SHARES = (0.65, 0.4, 0.2)
 _LEFT_AFTER_REFIT = 0.65  # of the harm of thinning, with what it adds to that of merging
+_TRIAL_PRICE = 1e-3  # of each part: about what a schedule spends on one
 _CHUNK = 8
 _LEAST = 1e-12
 
@@ -27,10 +29,8 @@ class Harm:
     config: ViTConfig
     measured: dict[int, dict[int, float]]
     """By block and tokens kept."""
-    thinned: dict[int, dict[int, float]]
-    """By block and neurons kept."""
-    narrowed: dict[int, dict[int, float]]
-    """By block and head width."""
+    thinned: dict[int, Prices]
+    """By block."""
 
     def of(self, block: int, kept: Floats) -> Floats:
         """Between and beyond the measured counts, harm follows a power of the tokens' odds."""
@@ -56,23 +56,28 @@ def measure_harm(levers: Levers, samples: Samples, kind: OutputKind) -> Harm:
         changed = levers.pull(schedule)
         with quick_matmuls():
             outputs = torch.cat([changed.tail(index, x, None) for x in chunks]).float()
-        found = typical(divergence(torch.from_numpy(samples.reference), outputs, kind))
-        return found if schedule.tokens else _LEFT_AFTER_REFIT * found
+        return typical(divergence(torch.from_numpy(samples.reference), outputs, kind))
 
-    harm = Harm(config, {}, {}, {})
+    def thinned(index: int, prices: Prices) -> Prices:
+        """One trial, of all the parts together, turns their prices into harms."""
+        sizes = {part: _trial_size(each) for part, each in prices.items() if each}
+        harm = trial(index, Schedule(**{part: {index: size} for part, size in sizes.items()}))
+        price = sum(prices[part][size] for part, size in sizes.items())
+        scale = _LEFT_AFTER_REFIT * harm / max(price, _LEAST)
+        return {part: {n: scale * p for n, p in each.items()} for part, each in prices.items()}
+
+    harm = Harm(config, {}, {})
+    prices = price_cuts(levers, torch.from_numpy(samples.inputs), kind)
     work = sum(config.depth - index for index in config.merging_blocks)
     with progress.counting("trying each block", work) as advance:
         for index in config.merging_blocks:
             harm.measured[index] = {n: trial(index, Schedule(tokens={index: n})) for n in counts}
-            if thinning := levers.thinnings.get(index):
-                # One trial sets the scale of the errors that were estimated for every width.
-                count, error = list(thinning.errors.items())[len(thinning.errors) * 2 // 3]
-                scale = trial(index, Schedule(neurons={index: count})) / max(error, _LEAST)
-                harm.thinned[index] = {n: scale * each for n, each in thinning.errors.items()}
-                attn = model.blocks[index].attn
-                harm.narrowed[index] = {attn.head_width: 0.0} | {
-                    n: trial(index, Schedule(head_widths={index: n})) for n in narrower_widths(attn)
-                }
+            if index in prices:
+                harm.thinned[index] = thinned(index, prices[index])
             chunks = [model.blocks[index](x, None)[0] for x in chunks]
             advance(config.depth - index)
     return harm
+
+
+def _trial_size(prices: dict[int, float]) -> int:
+    return min(prices, key=lambda size: abs(math.log(max(prices[size], _LEAST) / _TRIAL_PRICE)))

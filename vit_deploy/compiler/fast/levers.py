@@ -2,43 +2,53 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import OutputKind
 from vit_deploy.compiler.fast.describers import TokenMoments
-from vit_deploy.compiler.fast.heads import HeadMoments, Narrowing
+from vit_deploy.compiler.fast.heads import Narrowing
+from vit_deploy.compiler.fast.moments import Moments
 from vit_deploy.compiler.fast.neurons import NeuronMoments, Thinning
+from vit_deploy.compiler.fast.parts import thinning_blocks
+from vit_deploy.compiler.fast.ranks import InputRank, OutputRank
 from vit_deploy.compiler.objective import random_view
-from vit_deploy.model import ViT, ViTConfig
+from vit_deploy.model import ViT
 from vit_deploy.model.layers import Linear
+from vit_deploy.model.vit import Block
 
 _IMAGES = 96
 _CHUNK = 2
-_OF_HEADS = ("attn.q", "attn.k", "attn.proj")
 
 
-def thinning_blocks(config: ViTConfig) -> range:
-    """Later blocks have few tokens left to save on, and neurons that serve single classes."""
-    return range(config.depth // 3)
+class Cut(Protocol):
+    """Thins one part of one block."""
+
+    sizes: list[int]
+    """Those that the search weighs."""
+
+    def apply(self, block: Block, size: int) -> None: ...
 
 
 @dataclass(frozen=True)
 class Levers:
     model: ViT
     describers: dict[int, Linear]
-    thinnings: dict[int, Thinning]
-    narrowings: dict[int, Narrowing]
+    cuts: dict[int, dict[str, Cut]]
+    """By block and part."""
+    stakes: dict[int, Tensor]
+    """Turns an error of a block's output into one whose length is its harm."""
 
     def thinned(self, schedule: Schedule) -> ViT:
         model = self.model.clone()
-        for index, count in schedule.neurons.items():
-            self.thinnings[index].apply(model.blocks[index].mlp, count)
-        for index, width in schedule.head_widths.items():
-            self.narrowings[index].apply(model.blocks[index].attn, width)
+        for index, cuts in self.cuts.items():
+            for part, cut in cuts.items():
+                if size := schedule.sizes(index).get(part):
+                    cut.apply(model.blocks[index], size)
         return model
 
     def pull(self, schedule: Schedule) -> ViT:
@@ -49,22 +59,8 @@ def learn_levers(model: ViT, inputs: Tensor, kind: OutputKind, seed: int) -> Lev
     """From the gradient of the output at each token, which needs no labels and serves any head."""
     config, generator = model.config, torch.Generator().manual_seed(seed)
     tokens = {index: TokenMoments(config.width) for index in config.merging_blocks}
-    early = {index: model.blocks[index] for index in thinning_blocks(config)}
-    neurons = {index: NeuronMoments(block.mlp) for index, block in early.items()}
-    heads = {index: [HeadMoments(block.attn) for _ in _OF_HEADS] for index, block in early.items()}
-
-    def watch(moments: HeadMoments | NeuronMoments, name: str, *call: Tensor) -> None:
-        _, (read,), wrote = call
-        values = wrote if name in ("attn.q", "attn.k") else read
-        pulled = read if name == "attn.proj" else wrote
-        pulled.register_hook(partial(moments.add, values.detach()))
-
     watched = model.clone()
-    for index in early:
-        watchers: list[HeadMoments | NeuronMoments] = [*heads[index], neurons[index]]
-        for name, moments in zip((*_OF_HEADS, "mlp.fc2"), watchers, strict=True):
-            layer = watched.blocks[index].get_submodule(name)
-            layer.register_forward_hook(partial(watch, moments, name))
+    early = {index: _Watcher(watched.blocks[index]) for index in thinning_blocks(config)}
 
     patches = slice(config.prefix_tokens, None)
     for chunk in progress.track(inputs[:_IMAGES].split(_CHUNK), "learning"):
@@ -81,6 +77,44 @@ def learn_levers(model: ViT, inputs: Tensor, kind: OutputKind, seed: int) -> Lev
     return Levers(
         model,
         {index: each.describer() for index, each in tokens.items()},
-        {index: Thinning(early[index].mlp, each) for index, each in neurons.items()},
-        {index: Narrowing(*each) for index, each in heads.items()},
+        {index: each.cuts(model.blocks[index]) for index, each in early.items()},
+        {index: each.neurons.stakes for index, each in early.items()},
     )
+
+
+class _Watcher:
+    """Gathers a block's moments whenever a gradient passes through it."""
+
+    def __init__(self, block: Block) -> None:
+        attn, mlp = block.attn, block.mlp
+        self.heads = [Moments(attn.heads, attn.head_width) for _ in range(3)]
+        self.ranks = [Moments(1, len(attn.q.weight)) for _ in range(3)]
+        self.neurons = NeuronMoments(mlp)
+        for layer, moments in zip(
+            (attn.q, attn.k, attn.squeeze, mlp.squeeze, mlp.expand),
+            (*self.heads[:2], *self.ranks),
+            strict=True,
+        ):
+            layer.register_forward_hook(partial(self._watch_output, moments))
+        attn.proj.register_forward_pre_hook(lambda _, x: _watch(self.heads[2], x[0], x[0]))
+        mlp.fc2.register_forward_hook(lambda _, x, wrote: _watch(self.neurons, x[0], wrote))
+
+    @staticmethod
+    def _watch_output(moments: Moments, _: nn.Module, __: object, wrote: Tensor) -> Tensor:
+        own = wrote.view_as(wrote)  # without the gradient of a residual that shares the tensor
+        _watch(moments, own, own)
+        return own
+
+    def cuts(self, block: Block) -> dict[str, Cut]:
+        """Ranks come last, since the others need the layers whole."""
+        return {
+            "head_widths": Narrowing(*self.heads),
+            "neurons": Thinning(block.mlp, self.neurons),
+            "qkv_ranks": InputRank(self.ranks[0], "attn"),
+            "fc1_ranks": InputRank(self.ranks[1], "mlp"),
+            "fc2_ranks": OutputRank(self.ranks[2]),
+        }
+
+
+def _watch(moments: Moments | NeuronMoments, values: Tensor, pulled: Tensor) -> None:
+    pulled.register_hook(partial(moments.add, values.detach()))

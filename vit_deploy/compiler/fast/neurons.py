@@ -5,6 +5,7 @@ from torch import Tensor
 
 from vit_deploy.compiler.calibration import Statistics
 from vit_deploy.model.layers import Mlp
+from vit_deploy.model.vit import Block
 
 _STEPS = 16  # of the full width
 _MOST_STEPS = 11
@@ -18,13 +19,18 @@ class NeuronMoments:
     def __init__(self, mlp: Mlp) -> None:
         neurons, width = mlp.fc2.weight.shape
         self.activity = Statistics(neurons)
-        self.pulls = torch.zeros(width, width)
+        self._pulls = torch.zeros(width, width)
 
     def add(self, activations: Tensor, gradients: Tensor) -> None:
         """`gradients` are at the MLP's output."""
         importance = gradients.norm(dim=-1).clamp_min(1e-20)
         self.activity.add(activations, importance / importance.mean(1, keepdim=True))
-        self.pulls.addmm_(gradients.flatten(0, 1).T, gradients.flatten(0, 1))
+        self._pulls.addmm_(gradients.flatten(0, 1).T, gradients.flatten(0, 1))
+
+    @property
+    def stakes(self) -> Tensor:
+        pulls = self._pulls / self._pulls.diagonal().mean().clamp_min(1e-30)
+        return torch.linalg.cholesky(pulls + _LEAST_PULL * torch.eye(len(pulls)))
 
 
 class Thinning:
@@ -37,13 +43,9 @@ class Thinning:
         inverse = torch.linalg.inv(
             self._covariance.double() + self._ridge * torch.eye(total)
         ).float()
-        pulls = moments.pulls / moments.pulls.diagonal().mean().clamp_min(1e-30)
-        self.stakes = torch.linalg.cholesky(pulls + _LEAST_PULL * torch.eye(len(pulls)))
-        """Turns an error of the block's output into one whose length is its harm."""
-        effects = mlp.fc2.weight @ self.stakes
+        effects = mlp.fc2.weight @ moments.stakes
 
-        self.errors = {total: 0.0}
-        """By neurons kept; in proportion to the harm."""
+        self.sizes: list[int] = []
         left, dropped, step = torch.arange(total), [], total // _STEPS
         for _ in range(_MOST_STEPS if step else 0):
             out, stay = (
@@ -51,16 +53,17 @@ class Thinning:
             )
             block, across = inverse[out][:, out], inverse[stay][:, out]
             lost = torch.linalg.solve(block, effects[out])
-            self.errors[len(stay)] = self.errors[len(left)] + float((effects[out] * lost).sum())
+            self.sizes.append(len(stay))
             effects = effects[stay] - across @ lost
             inverse = inverse[stay][:, stay] - across @ torch.linalg.solve(block, across.T)
             dropped.append(left[out])
             left = left[stay]
         self._order = torch.cat([*dropped, left])
 
-    def apply(self, mlp: Mlp, count: int) -> None:
-        kept, weight = self._order[-count:].sort().values, mlp.fc2.weight
-        own = self._covariance[kept][:, kept] + self._ridge * torch.eye(count)
+    def apply(self, block: Block, size: int) -> None:
+        mlp = block.mlp
+        kept, weight = self._order[-size:].sort().values, mlp.fc2.weight
+        own = self._covariance[kept][:, kept] + self._ridge * torch.eye(size)
         refit = torch.linalg.solve(
             own, self._covariance[kept] @ weight + self._ridge * weight[kept]
         )

@@ -5,6 +5,7 @@ Every token is an example, so a few hundred images can train all of a block's we
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Schedule
@@ -18,13 +19,14 @@ _MOST_TOKENS = 100_000
 _EPOCHS = 2
 _BATCH = 2
 _CHUNK = 8
-_LEARNING_RATE = 0.005  # of each layer's spread
+_PREFIX = 0.1  # a class token's weight, against all the patches together
+_LEARNING_RATE = 0.003  # of each layer's spread
 
 
 def refit(levers: Levers, schedule: Schedule, inputs: Tensor, seed: int) -> ViT:
     """The thinned model, still with all its tokens."""
     model, generator = levers.thinned(schedule), torch.Generator().manual_seed(seed)
-    changed = {*schedule.neurons, *schedule.head_widths}
+    changed = [index for index in levers.cuts if schedule.sizes(index)]
     mirrored = inputs.flip(3 if inputs.is_floating_point() else 2)
     images = torch.cat([inputs, mirrored])[: max(_MOST_TOKENS // model.config.tokens, _BATCH)]
     wanted = torch.cat([model.stem(chunk) for chunk in images.split(_CHUNK)])
@@ -56,14 +58,14 @@ def _fit(
     for layer in linears(block).values():
         layer.assign(layer.weight.clone(), layer.bias.clone())
         rates[layer.weight] = rates[layer.bias] = _LEARNING_RATE * float(layer.weight.std())
-    stakes, importance = levers.thinnings[index].stakes, levers.describers[index].weight[:, 0]
+    stakes, importance = levers.stakes[index], levers.describers[index].weight[:, 0]
+    prefix = levers.model.config.prefix_tokens
     order = torch.cat([torch.randperm(len(read), generator=generator) for _ in range(_EPOCHS)])
 
     def loss(batch: Tensor) -> Tensor:
         target = wanted[batch]
-        weights = (torch.nn.functional.layer_norm(target, target.shape[-1:]) @ importance).softmax(
-            1
-        )
+        patches = functional.layer_norm(target[:, prefix:], target.shape[-1:])
+        weights = functional.pad((patches @ importance).softmax(1), (prefix, 0), value=_PREFIX)
         errors = (block(read[batch], None)[0] - target) @ stakes
         return (errors.float().norm(dim=2) * (weights + 0.25 / weights.shape[1])).sum()
 

@@ -1,15 +1,14 @@
 """Choose a schedule for a budget, and repair the model for it."""
 
 import math
-from dataclasses import dataclass, replace
-from statistics import fmean
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Candidate, Schedule
-from vit_deploy.bundle.parity import OutputKind, Parity, compare
+from vit_deploy.bundle.parity import Floats, OutputKind, compare
 from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.frontier import Option, frontier
 from vit_deploy.compiler.fast.harm import measure_harm
@@ -35,8 +34,7 @@ _LEAST = 1e-12
 class Trial:
     option: Option
     model: ViT
-    parity: Parity
-    noise: float
+    outputs: Floats
     distance: float
     """The root of its typical divergence from the reference."""
 
@@ -69,28 +67,31 @@ class Search:
         with progress.step("Searching schedules"):
             harm = measure_harm(self.levers, self.tune, self.kind)
             options = [o for o in frontier(harm, timing) if o.latency_ms < timing.of(Schedule())]
+            if not options:
+                return Found(None, Schedule(), [])
             room = math.sqrt(max(budget.allowed_noise**2 - quantization_noise**2, 0))
             trials = self._survey(options, timing, budget, room)
-        best, gain = self._settle(options, trials, budget, room)
+            rate = self._noise_for_distance(trials, budget, room)
+        best, gain = self._settle(options, trials, room / rate)
 
-        def candidate(trial: Trial, noise: float) -> Candidate:
+        def candidate(trial: Trial, distance: float) -> Candidate:
             return Candidate(
                 schedule=trial.option.schedule,
                 latency_ms=trial.option.latency_ms,
                 speedup=timing.of(Schedule()) / trial.option.latency_ms,
-                parity=trial.parity,
-                expected=budget.expected(math.hypot(noise, quantization_noise)),
+                parity=compare(self.tune.reference, trial.outputs, self.kind),
+                expected=budget.expected(math.hypot(rate * distance, quantization_noise)),
                 chosen=trial is best,
             )
 
         candidates = [
-            candidate(t, gain * _noise(trials, t.option))
+            candidate(t, gain * _distance(trials, t.option))
             for t in trials
             if not best or t.option != best.option
         ]
         if best is None:
             return Found(None, Schedule(), candidates)
-        candidates.append(candidate(best, best.noise))
+        candidates.append(candidate(best, best.distance))
         return Found(best.model, best.option.schedule, sorted(candidates, key=lambda c: c.speedup))
 
     def _survey(
@@ -98,49 +99,63 @@ class Search:
     ) -> list[Trial]:
         """Score ever faster schedules, unrepaired, until one is well past the budget."""
         trials: list[Trial] = []
-        for share in progress.track(_TIME_SHARES if options else (), "scoring schedules"):
+        for share in progress.track(_TIME_SHARES, "scoring schedules"):
             option = min(options, key=lambda o: abs(o.latency_ms - share * timing.of(Schedule())))
             if all(option != trial.option for trial in trials):
-                model = self.levers.pull(option.schedule)
-                trials.append(self._trial(option, model, budget))
-            if trials[-1].noise > 2 * room:
+                trials.append(self._trial(option, self.levers.pull(option.schedule)))
+            if self._noise(trials[-1], budget) > 2 * room:
                 break
         return trials
 
+    def _noise_for_distance(self, trials: list[Trial], budget: Budget, room: float) -> float:
+        """Noise is far less steady than distance, so it is measured on every image there is.
+
+        Those for training count too: a schedule that is not repaired has hardly learned them.
+        """
+        # Past the budget, noise levels off while distance still grows.
+        within = [t for t in trials if _USUAL_REPAIR * self._noise(t, budget) <= room]
+        nearest = within[-1] if within else trials[0]
+        noise = budget.noise(
+            np.concatenate([self.tune.reference, self.train.reference]),
+            np.concatenate([nearest.outputs, run_model(nearest.model, self.train.inputs)]),
+        )
+        return max(noise / _distance(trials, nearest.option), _LEAST)
+
     def _settle(
-        self, options: list[Option], trials: list[Trial], budget: Budget, room: float
+        self, options: list[Option], trials: list[Trial], reach: float
     ) -> tuple[Trial | None, float]:
-        """Repair the fastest schedule that should fit, and choose again if that was far off."""
+        """Repair the fastest schedule that should be within `reach`; choose again if far off."""
         best, gain, tried = None, _USUAL_REPAIR, []
         for attempt in range(_MOST_REPAIRS):
-            fitting = [o for o in options if room > 0 and gain * _noise(trials, o) <= room]
+            fitting = [o for o in options if gain * _distance(trials, o) <= reach]
             if not fitting or fitting[-1] in tried:
                 break
             option = fitting[-1]
             if best and option.latency_ms > _WORTH_ANOTHER_REPAIR * best.option.latency_ms:
                 break
             tried.append(option)
-            trial = self._trial(option, self._repaired(option.schedule), budget)
+            trial = self._trial(option, self._repaired(option.schedule))
             gain = trial.distance / _distance(trials, option)
-            fits = gain * _noise(trials, option) <= _WITHIN_THE_ESTIMATE * room
+            fits = trial.distance <= _WITHIN_THE_ESTIMATE * reach
             if fits or (best is None and attempt == _MOST_REPAIRS - 1):
-                best = replace(trial, noise=gain * _noise(trials, option))
+                best = trial
         return best, gain
 
     def _repaired(self, schedule: Schedule) -> ViT:
         with progress.step(f"Repairing for {schedule.describe()}"):
             thinned = refit(self.levers, schedule, torch.from_numpy(self.train.inputs), self.seed)
             reduced = thinned.merging(schedule.tokens, self.levers.describers)
-            first = min(schedule.tokens or [max({*schedule.neurons, *schedule.head_widths})])
+            first = min(schedule.tokens or [max(filter(schedule.sizes, self.levers.cuts))])
             return repair(reduced, first, self.train, self.kind, self.seed)
 
-    def _trial(self, option: Option, model: ViT, budget: Budget) -> Trial:
-        outputs, reference = run_model(model, self.tune.inputs, "scoring"), self.tune.reference
-        harm = typical(
-            divergence(torch.from_numpy(reference), torch.from_numpy(outputs), self.kind)
-        )
-        parity, noise = compare(reference, outputs, self.kind), budget.noise(reference, outputs)
-        return Trial(option, model, parity, noise, max(math.sqrt(harm), _LEAST))
+    def _noise(self, trial: Trial, budget: Budget) -> float:
+        return budget.noise(self.tune.reference, trial.outputs)
+
+    def _trial(self, option: Option, model: ViT) -> Trial:
+        outputs = run_model(model, self.tune.inputs, "scoring")
+        reference = torch.from_numpy(self.tune.reference)
+        harm = typical(divergence(reference, torch.from_numpy(outputs), self.kind))
+        return Trial(option, model, outputs, max(math.sqrt(harm), _LEAST))
 
 
 def _distance(trials: list[Trial], option: Option) -> float:
@@ -152,8 +167,3 @@ def _distance(trials: list[Trial], option: Option) -> float:
     nearness = 1 / (1 + np.log(harms / own) ** 2) ** 2
     factors = np.array([trial.distance for trial in trials]) / np.sqrt(harms)
     return float(np.average(factors, weights=nearness) * math.sqrt(own))
-
-
-def _noise(trials: list[Trial], option: Option) -> float:
-    """Distance is far steadier than noise, so all the trials together give their ratio."""
-    return _distance(trials, option) * fmean(trial.noise / trial.distance for trial in trials)

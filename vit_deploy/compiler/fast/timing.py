@@ -3,16 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
-import torch
 from scipy.optimize import nnls
 
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Floats
+from vit_deploy.compiler.fast.parts import full_sizes
 from vit_deploy.compiler.graphs import Graphs
-from vit_deploy.compiler.quantize import QuantizedLayer
-from vit_deploy.compiler.rounding import INT7, Rounder
 from vit_deploy.graph import temporary_file
 from vit_deploy.measure.profile import profile_graph
 from vit_deploy.model import ViTConfig
@@ -20,7 +19,10 @@ from vit_deploy.model.layers import Linear
 from vit_deploy.model.merging import LEAST_KEPT_PER_ROUND, round_counts
 
 _DEGREES = {"attn": 2, "merge": 2, "mlp": 1}
-_SHRINKS_WITH_HEADS = 0.8  # of attention's time; its norm and softmax stay
+# In integer multiplications, as measured with AVX2: one more pass over a value, such as scaling,
+# quantizing or activating it, and one multiplication inside attention.
+_FOR_AN_OUTPUT = 120
+_FOR_A_FLOAT = 3
 
 
 @dataclass(frozen=True)
@@ -42,41 +44,52 @@ class Timing:
             time += self.curves["merge"](tokens) * (1 + later_rounds / 3)
         return time
 
-    def thinning_saves(self, tokens: int, neurons: int) -> float:
-        return self.curves["mlp"](tokens) * (1 - neurons / self.config.mlp_width)
-
-    def narrowing_saves(self, tokens: int, head_width: int) -> float:
-        share = 1 - head_width * self.config.heads / self.config.width
-        return self.curves["attn"](tokens) * _SHRINKS_WITH_HEADS * share
+    def saves(self, stage: str, tokens: Floats, sizes: Mapping[str, int]) -> Floats:
+        """What thinning the parts of a stage saves, for each count of tokens."""
+        thinned, full = (_work(self.config, stage, tokens, each) for each in (sizes, {}))
+        return self.curves[stage](tokens) * (1 - thinned / full)
 
     def of(self, schedule: Schedule) -> float:
         time, tokens = self.fixed, self.config.tokens
         for index in range(self.config.depth):
             kept = schedule.tokens.get(index, tokens)
-            neurons = schedule.neurons.get(index, self.config.mlp_width)
-            time += self.block(index, tokens, kept) - self.thinning_saves(kept, neurons)
-            if index in schedule.head_widths:
-                time -= self.narrowing_saves(tokens, schedule.head_widths[index])
+            time += self.block(index, tokens, kept)
+            if sizes := schedule.sizes(index):
+                time -= float(self.saves("attn", np.array(tokens), sizes))
+                time -= float(self.saves("mlp", np.array(kept), sizes))
             tokens = kept
         return float(time)
+
+
+def _work(config: ViTConfig, stage: str, tokens: Floats, sizes: Mapping[str, int]) -> Floats:
+    """For one token, in integer multiplications."""
+    width, size = config.width, full_sizes(config) | dict(sizes)
+
+    def through(rank: str) -> list[int]:
+        return [size[rank]] if size[rank] < width else []
+
+    def layers(*widths: int) -> int:
+        return sum((inputs + _FOR_AN_OUTPUT) * outputs for inputs, outputs in pairwise(widths))
+
+    norm = np.full(tokens.shape, _FOR_AN_OUTPUT * width)
+    if stage == "mlp":
+        chain = width, *through("fc1_ranks"), size["neurons"], *through("fc2_ranks"), width
+        return norm + layers(*chain) + _FOR_AN_OUTPUT * size["neurons"]
+    inner = config.heads * size["head_widths"]
+    mixing = _FOR_A_FLOAT * 2 * tokens * inner
+    return norm + layers(width, *through("qkv_ranks"), 3 * inner) + mixing + layers(inner, width)
 
 
 def measure_timing(graphs: Graphs, describers: Mapping[int, Linear]) -> Timing:
     """Profile one INT8 graph whose blocks have a range of token counts."""
     if "int8" not in graphs.precisions:
         graphs = replace(graphs, precisions=["int8"])
-    config, plan = graphs.model.config, dict(graphs.plan("int8"))
+    config, plan = graphs.model.config, graphs.plan("int8")
     schedule, patches = {}, config.patches
     for index in config.merging_blocks[::2]:
         if patches > 1:
             patches = min(math.ceil(patches * LEAST_KEPT_PER_ROUND), patches - 1)
             schedule[index] = config.prefix_tokens + patches
-            layer = describers[index]
-            weight, scale = Rounder(torch.eye(config.width), 0).round(layer.weight, INT7)
-            like = plan[f"blocks.{index}.mlp.fc1"].input
-            plan[f"blocks.{index}.merge.describe"] = QuantizedLayer(
-                weight.to(INT7.dtype), scale, layer.bias, like
-            )
     probe = graphs.of(graphs.model.merging(schedule, describers))
     with temporary_file(probe.graph_from("int8", plan)) as path:
         times = profile_graph(path, graphs.calibration[:1]).stages

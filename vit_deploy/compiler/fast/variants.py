@@ -1,6 +1,5 @@
 """Write the -fast variants: search once, then check each on the held-out images, once."""
 
-import numpy as np
 import torch
 
 from vit_deploy.bundle.manifest import Candidate, Schedule, Variant
@@ -8,7 +7,7 @@ from vit_deploy.bundle.parity import Limit
 from vit_deploy.compiler.data import Data
 from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.harm import IMAGES
-from vit_deploy.compiler.fast.levers import thinning_blocks
+from vit_deploy.compiler.fast.parts import full_sizes, thinning_blocks
 from vit_deploy.compiler.fast.search import Search
 from vit_deploy.compiler.graphs import Graphs
 from vit_deploy.compiler.objective import divergence, typical
@@ -30,22 +29,15 @@ def check_schedule(schedule: Schedule | None, config: ViTConfig) -> None:
     if schedule is None:
         return
     if schedule == Schedule():
-        raise InputError(
-            "The schedule is empty. Give tokens, neurons or head_widths, or leave it to the search."
-        )
-    for block, kept in schedule.neurons.items():
-        if block not in thinning_blocks(config) or not 0 < kept < config.mlp_width:
-            raise InputError(
-                f"The schedule cannot keep {kept} neurons at block {block}: the first "
-                f"{len(thinning_blocks(config))} blocks may keep 1 to {config.mlp_width - 1}."
-            )
-    for block, width in schedule.head_widths.items():
-        if block not in thinning_blocks(config) or not 0 < width < config.width // config.heads:
-            raise InputError(
-                f"The schedule cannot narrow the heads of block {block} to {width}: those of the "
-                f"first {len(thinning_blocks(config))} blocks may be 1 to "
-                f"{config.width // config.heads - 1} wide."
-            )
+        raise InputError("The schedule is empty. Say what it keeps, or leave it to the search.")
+    early = thinning_blocks(config)
+    for part, full in full_sizes(config).items():
+        for block, size in getattr(schedule, part).items():
+            if block not in early or not 0 < size < full:
+                raise InputError(
+                    f"The schedule cannot have {part} of {size} at block {block}: the first "
+                    f"{len(early)} blocks may have 1 to {full - 1}."
+                )
     tokens = config.tokens
     for block, kept in sorted(schedule.tokens.items()):
         if block not in config.merging_blocks or not config.prefix_tokens < kept < tokens:
@@ -76,8 +68,7 @@ class FastVariants:
         if options.schedule:
             found = search.pinned(options.schedule)
         else:
-            seen = np.concatenate([data.gate.reference, data.train.reference])
-            budget = Budget(limit, len(data.held_out), seen)
+            budget = Budget(limit, len(data.held_out))
             lead = (
                 "int8"
                 if "int8" in float_layers
@@ -101,9 +92,13 @@ class FastVariants:
                 f"{name}: no schedule is expected to meet the budget of {self.limit.value} on new "
                 "images. Lower it; the manifest's candidates show what each speed would cost."
             )
-        float_layers = self.float_layers.get(name.removesuffix("-fast"))
-        if float_layers is None:
+        precision = name.removesuffix("-fast")
+        if precision not in self.float_layers:
             raise GateError(f"{name}: this precision misses its gate even with all tokens.")
+        # Thinning makes layers that the full model does not have.
+        float_layers = list(
+            dict.fromkeys([*self.float_layers[precision], *self.graphs.always_float(precision)])
+        )
         return self.writer.write_once(
             name, self.graphs, self.held_out, self.limit, float_layers, self.schedule
         )
