@@ -10,6 +10,7 @@ import vit_deploy
 from tests.helpers import SMALL, TRAINED, random_pixels, relative_error, small_vit, write_photos
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.bundle.parity import Limit
+from vit_deploy.compiler.cpu_int8 import round_input
 from vit_deploy.compiler.fast import repair, search
 from vit_deploy.compiler.fast.budget import Budget
 from vit_deploy.compiler.fast.frontier import frontier
@@ -20,6 +21,8 @@ from vit_deploy.compiler.fast.refit import refit
 from vit_deploy.compiler.fast.timing import Timing
 from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.options import ExportOptions
+from vit_deploy.compiler.quantize import quantize
+from vit_deploy.compiler.rounding import INT7
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.model.layers import linears
@@ -139,7 +142,7 @@ def test_the_noise_of_a_few_hundred_images_predicts_the_changed_answers_of_many(
     changed = (reference.argmax(1) != outputs.argmax(1)).mean()
     parts = zip(np.split(reference, 100), np.split(outputs, 100), strict=True)
     estimates = [Budget(AGREEMENT, 325).noise(*part) for part in parts]
-    assert np.mean(estimates) == pytest.approx(changed, rel=0.12)
+    assert changed < np.mean(estimates) < 1.3 * changed
 
 
 @pytest.mark.parametrize("held_out", [73, 325, 2000])
@@ -189,6 +192,25 @@ def test_layers_of_low_rank_are_split_at_no_cost(part, norm):
     assert len(linears(enough)) == len(linears(model)) + 1
     assert relative_error(enough(new), model(new)) < 0.005
     assert relative_error(too_few(new), model(new)) > 0.02
+
+
+@pytest.mark.parametrize("outlier", [False, True])
+def test_a_split_layer_survives_quantization_even_with_an_outlier_token(outlier):
+    model, train, new = small_vit(), random_pixels(40), random_pixels(8, seed=1)
+    if outlier:  # one neuron fires for one token alone, and writes thousands
+        mlp, mark = model.blocks[0].mlp, torch.nn.functional.layer_norm(torch.randn(32), [32])
+        model.stem.positions[5] += 100 * mark
+        model.blocks[0].norm2.reset_parameters()
+        mlp.fc1.weight[:, 0], mlp.fc1.bias[0] = mark, -28
+        mlp.fc2.weight[0] *= 3000
+    split = learn_levers(rewrite(model), train, "classes", 0).pull(Schedule(fc2_ranks={0: 16}))
+    layer = quantize(split, train, [INT7])[INT7]["blocks.0.mlp.expand"]
+    read = []
+    split.blocks[0].mlp.expand.register_forward_pre_hook(lambda _, x: read.extend(x))
+    split(new)
+    errors = (round_input(read[0], layer.input) - read[0]).norm(dim=2) / read[0].norm(dim=2)
+    assert errors.mean() < 0.05
+    assert (layer.input.peak is None) == outlier
 
 
 def test_the_harm_of_each_size_is_near_that_of_trying_it(photos, trained_bundle):

@@ -124,7 +124,7 @@ class Candidate(Record):
     speedup: float
     """Over the same model with all its tokens."""
     parity: Parity
-    """In float; only the chosen candidate is repaired."""
+    """Only the chosen candidate is repaired and quantized."""
     expected: float
     """The agreement or mean cosine to expect on new images, once repaired and quantized."""
     chosen: bool = False

@@ -3,7 +3,6 @@
 An input's scale is fixed, or belongs to one token, so no image affects another in its batch.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +27,6 @@ class _Coding:
 
 
 def _coding(values: Range) -> _Coding:
-    if values.peak is not None and values.floor is not None:
-        step = (values.peak + values.floor) / 254
-        return _Coding(step, math.ceil(values.floor / step))
     if values.peak is not None:
         return _Coding(values.peak / 128, 128)
     if values.floor is None:

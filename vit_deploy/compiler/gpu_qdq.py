@@ -12,13 +12,14 @@ from vit_deploy.compiler.quantize import Plan, Range
 from vit_deploy.compiler.rounding import FP8, Grid
 from vit_deploy.graph import Builder, linear_layers, tidy
 
+_HEADROOM = 2.0  # a class's own neurons fire beyond what calibration saw
 _FP8_HEADROOM = 8.0  # which costs it no precision
 _TYPES = {torch.int8: ir.DataType.INT8, torch.float8_e4m3fn: ir.DataType.FLOAT8E4M3FN}
 
 
 def _step(values: Range, grid: Grid) -> Tensor:
     seen = max(float(values.observed.max()), values.peak or 0)
-    peak = _FP8_HEADROOM * seen if grid is FP8 else values.fixed().peak
+    peak = _FP8_HEADROOM * seen if grid is FP8 else values.peak or max(_HEADROOM * seen, 1e-6)
     return grid.scale_for(torch.tensor(peak))
 
 

@@ -14,7 +14,7 @@ from vit_deploy.compiler import cpu_int8, gpu_qdq
 from vit_deploy.compiler.cpu_fusion import fuse_attention, skip_zero_biases
 from vit_deploy.compiler.fp16 import nodes_needing_fp32, to_fp16
 from vit_deploy.compiler.onnx_export import export_onnx
-from vit_deploy.compiler.quantize import PER_TOKEN, Plan, quantize
+from vit_deploy.compiler.quantize import Plan, quantize
 from vit_deploy.compiler.rounding import FP8, INT7, INT8, Grid
 from vit_deploy.compiler.samples import Array
 from vit_deploy.compiler.sensitivity import harm_by_layer
@@ -42,11 +42,9 @@ class Graphs:
     calibrated_on_users_images: bool
     probes: Array
     precisions: Collection[str]
-    harm_for_fixed_scale: float = 0
-    """What each layer may add to the divergence, to save its scale per token on a CPU."""
 
-    def of(self, model: ViT, harm_for_fixed_scale: float = 0) -> "Graphs":
-        return replace(self, model=model, harm_for_fixed_scale=harm_for_fixed_scale)
+    def of(self, model: ViT) -> "Graphs":
+        return replace(self, model=model)
 
     def plan(self, precision: str) -> Plan:
         plan = self._plans[GRIDS[precision]] if precision in GRIDS else {}
@@ -90,16 +88,7 @@ class Graphs:
     def _plans(self) -> dict[Grid, Plan]:
         grids = [grid for name, grid in GRIDS.items() if name in self.precisions]
         with progress.step("Quantizing"):
-            plans = quantize(self.model, torch.from_numpy(self.calibration), grids)
-            if self.harm_for_fixed_scale and INT7 in plans:
-                plans[INT7] |= self._with_fixed_scales(plans[INT7])
-        return plans
-
-    def _with_fixed_scales(self, plan: Plan) -> Plan:
-        own = {name: layer for name, layer in plan.items() if name.endswith(PER_TOKEN)}
-        fixed = {name: replace(layer, input=layer.input.fixed()) for name, layer in own.items()}
-        before, after = (self.harm("int8", each, self.calibration) for each in (own, fixed))
-        return {n: fixed[n] for n in fixed if after[n] - before[n] <= self.harm_for_fixed_scale}
+            return quantize(self.model, torch.from_numpy(self.calibration), grids)
 
     @cached_property
     def _fp32_nodes(self) -> frozenset[str]:

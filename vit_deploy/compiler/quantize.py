@@ -4,7 +4,7 @@ Only the inputs of linear layers are quantized: the residual stream reaches the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -17,9 +17,7 @@ from vit_deploy.model.stem import PIXEL_CENTRE
 # A rotated, normalized token is close to a standard normal in every channel.
 _NORMALIZED_PEAK = 4.5
 _ROTATED_HEADROOM = 1.5
-_HEADROOM = 2.0  # a class's own neurons fire beyond what calibration saw
-PER_TOKEN = (".fc2", ".expand")
-"""The layers that read outliers: a class's own neurons, and tokens that reach the thousands."""
+_OUTLIER = 12  # standard deviations
 _ACTIVATION_FLOOR = {
     "gelu": 0.17,
     "gelu_tanh": 0.171,
@@ -40,9 +38,6 @@ class Range:
     needs_data: bool = True
     floor: float | None = None
     """How far below zero the values can go, if they are an activation's output."""
-
-    def fixed(self) -> "Range":
-        return replace(self, peak=self.peak or max(_HEADROOM * float(self.observed.max()), 1e-6))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +88,16 @@ def _range(model: ViT, name: str, statistics: Statistics) -> Range:
     config, observed = model.config, statistics.peaks
     if name == "stem.patch_embed":
         return Range(PIXEL_CENTRE, observed, needs_data=False)
-    if name.endswith(PER_TOKEN):
-        floor = _ACTIVATION_FLOOR[config.activation] if name.endswith(".fc2") else None
-        return Range(None, observed, floor=floor)
+    if name.endswith(".fc2"):  # a class's own neurons fire far beyond what calibration sees
+        return Range(None, observed, floor=_ACTIVATION_FLOOR[config.activation])
+    if name.endswith(".expand") and _has_outliers(statistics):  # tokens that reach the thousands
+        return Range(None, observed)
     if config.norm == "post":  # nothing was rotated
         return Range(None, observed)
     if name.endswith(".proj") or len(observed) < config.width:  # not a normalized token
         return Range(max(_ROTATED_HEADROOM * float(observed.max()), 1e-6), observed)
     return Range(min(_NORMALIZED_PEAK, config.width**0.5), observed, needs_data=False)
+
+
+def _has_outliers(statistics: Statistics) -> bool:
+    return bool(statistics.peaks.max() > _OUTLIER * statistics.covariance.diagonal().mean().sqrt())

@@ -15,6 +15,7 @@ _ESTIMATE_ERROR = 0.2  # of `Budget.noise` on a few hundred images, relative
 _NINETEEN_IN_TWENTY = 1.645  # standard deviations, on one side
 _RIVALS = 100
 _GROUPS = 4
+_MISSED = 1.15  # trained models change more answers with their own errors than with borrowed ones
 _COSINE_RESERVE = 0.8
 
 
@@ -75,4 +76,4 @@ def _changed_share(reference: Floats, outputs: Floats) -> float:
     logits, errors = (np.take_along_axis(x, rivals, 1) for x in (reference, outputs - reference))
     groups = np.array_split(np.argsort(logits[:, 0] - logits[:, 1]), _GROUPS)
     changed = [((logits[g] + errors[g, None]).argmax(2) > 0).mean(0) for g in groups if len(g)]
-    return float(np.concatenate(changed).mean())
+    return min(_MISSED * float(np.concatenate(changed).mean()), 1)

@@ -1,26 +1,19 @@
 """Write the -fast variants: search once, then check each on the held-out images, once."""
 
-import torch
-
-from vit_deploy.bundle.manifest import Candidate, Schedule, Variant
+from vit_deploy.bundle.manifest import Schedule, Variant
 from vit_deploy.bundle.parity import Limit
 from vit_deploy.compiler.data import Data
 from vit_deploy.compiler.fast.budget import Budget
-from vit_deploy.compiler.fast.harm import IMAGES
 from vit_deploy.compiler.fast.parts import full_sizes, thinning_blocks
 from vit_deploy.compiler.fast.search import Search
 from vit_deploy.compiler.graphs import Graphs
-from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.options import ExportOptions
-from vit_deploy.compiler.samples import run_in_chunks, run_model
+from vit_deploy.compiler.samples import Array, run_in_chunks
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.errors import GateError, InputError
 from vit_deploy.graph import temporary_file
 from vit_deploy.model import ViTConfig
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
-
-# Of the harm that the schedule does: about what the time that it saves is worth.
-_SHARE_FOR_A_FIXED_SCALE = 0.012
 
 
 def check_schedule(schedule: Schedule | None, config: ViTConfig) -> None:
@@ -68,23 +61,8 @@ class FastVariants:
         if options.schedule:
             found = search.pinned(options.schedule)
         else:
-            budget = Budget(limit, len(data.held_out))
-            lead = (
-                "int8"
-                if "int8" in float_layers
-                else next(name for name in float_layers if name != "fp32")
-            )
-            with temporary_file(graphs.graph(lead, float_layers[lead])) as path:
-                quantized = run_in_chunks(OnnxRuntime(path).run, data.gate.inputs, lead)
-            found = search.fastest(budget, budget.noise(data.gate.reference, quantized))
-        self.schedule = found.schedule
-        self.candidates: list[Candidate] = found.candidates
-        self.graphs = None
-        if found.model:
-            tune = data.gate[:IMAGES]
-            outputs = torch.from_numpy(run_model(found.model, tune.inputs))
-            harm = typical(divergence(torch.from_numpy(tune.reference), outputs, writer.kind))
-            self.graphs = graphs.of(found.model, _SHARE_FOR_A_FIXED_SCALE * harm)
+            found = search.fastest(Budget(limit, len(data.held_out)), self._deploy)
+        self.graphs, self.schedule, self.candidates = found.graphs, found.schedule, found.candidates
 
     def write(self, name: str) -> Variant:
         if self.graphs is None:
@@ -95,10 +73,17 @@ class FastVariants:
         precision = name.removesuffix("-fast")
         if precision not in self.float_layers:
             raise GateError(f"{name}: this precision misses its gate even with all tokens.")
-        # Thinning makes layers that the full model does not have.
-        float_layers = list(
-            dict.fromkeys([*self.float_layers[precision], *self.graphs.always_float(precision)])
-        )
+        float_layers = self._kept_in_float(precision, self.graphs)
         return self.writer.write_once(
             name, self.graphs, self.held_out, self.limit, float_layers, self.schedule
         )
+
+    def _deploy(self, graphs: Graphs, inputs: Array) -> Array:
+        reduced = [name for name in self.float_layers if name != "fp32"]
+        lead = "int8" if "int8" in reduced else reduced[0]
+        with temporary_file(graphs.graph(lead, self._kept_in_float(lead, graphs))) as path:
+            return run_in_chunks(OnnxRuntime(path).run, inputs, lead)
+
+    def _kept_in_float(self, precision: str, graphs: Graphs) -> list[str]:
+        """Thinning makes layers that the full model does not have."""
+        return list(dict.fromkeys([*self.float_layers[precision], *graphs.always_float(precision)]))
