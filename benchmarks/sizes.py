@@ -10,7 +10,9 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
+import numpy as np
 import timm
 import torch
 
@@ -20,13 +22,14 @@ from benchmarks.stock import stock_inputs
 from vit_deploy import progress
 from vit_deploy.bundle.reader import Bundle
 from vit_deploy.measure import machine
-from vit_deploy.measure.latency import interleave, wall_clock
+from vit_deploy.measure.latency import take_turns, wall_clock
 
 RIVALS = {
     "int8": ["onnxruntime_tuned_dynamic_int8", "onnxruntime_static_int8"],
     "fp32": ["onnxruntime_fp32", "openvino_fp32"],
 }
 CALIBRATION_IMAGES = 2
+SECONDS_EACH = 2
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, nargs="+", default=[1, 8, 64])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--variants", nargs="+", choices=RIVALS, default=list(RIVALS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--longest", type=float, default=60, help="skip runs of more seconds")
     return parser.parse_args()
 
@@ -59,12 +62,14 @@ def measure(name: str, side: int, folder: Path, arguments: argparse.Namespace) -
             theirs = stock_inputs(bundle.manifest, pixels)
             timers = {rival: wall_clock(run, theirs) for rival, run in rivals.items()}
             timers[variant] = wall_clock(ours.run, pixels)
-            rounds = arguments.rounds if batch * seconds < 0.3 else 3
-            times = {k: each.p50_ms for k, each in interleave(timers, rounds, pause=0.03).items()}
-            best = min(rivals, key=times.__getitem__)
+            rounds = max(min(arguments.rounds, int(SECONDS_EACH / (batch * seconds))), 3)
+            turns = take_turns(timers, rounds, pause=0.03)
+            times = {key: np.array([median(turn) for turn in each]) for key, each in turns.items()}
+            # Round by round: a machine whose speed jumps would put two medians on different sides.
+            ratio, best = min((median(times[rival] / times[variant]), rival) for rival in rivals)
             print(
-                f"  {variant}, {threads} threads, batch {batch}: {times[variant]:.1f} ms, "
-                f"{times[best] / times[variant]:.2f}× {best}",
+                f"  {variant}, {threads} threads, batch {batch}: "
+                f"{1000 * median(times[variant]):.1f} ms, {ratio:.2f}× {best}",
                 flush=True,
             )
 

@@ -16,7 +16,7 @@ from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.samples import Samples
 from vit_deploy.model import ViTConfig
 
-IMAGES = 32
+_IMAGES = 32
 _KEPT_SHARES = (0.65, 0.4, 0.2)
 _LEFT_AFTER_REFIT = 0.65  # of the harm of thinning, with what it adds to that of merging
 _TRIAL_PRICE = 1e-3  # of each part: about what a schedule spends on one
@@ -47,7 +47,7 @@ class Harm:
 
 
 def measure_harm(levers: Levers, samples: Samples, kind: OutputKind) -> Harm:
-    model, config, samples = levers.model, levers.model.config, samples[:IMAGES]
+    model, config, samples = levers.model, levers.model.config, samples[:_IMAGES]
     counts = {config.prefix_tokens + max(round(config.patches * s), 1) for s in _KEPT_SHARES}
     chunks = [model.stem(chunk) for chunk in torch.from_numpy(samples.inputs).split(_CHUNK)]
 

@@ -11,7 +11,7 @@ from vit_deploy.compiler.samples import Samples
 from vit_deploy.model import ViT
 from vit_deploy.model.layers import Linear, linears
 
-MOST_IMAGES_SEEN = 560
+_MOST_IMAGES_SEEN = 560
 _EPOCHS = 3
 _BATCH = 4
 _RANK = 8
@@ -51,7 +51,7 @@ def repair(reduced: ViT, first: int, samples: Samples, kind: OutputKind, seed: i
         model.set_submodule(name, adapter)
 
     order = torch.cat([torch.randperm(len(samples), generator=generator) for _ in range(_EPOCHS)])
-    batches = order[:MOST_IMAGES_SEEN].split(_BATCH)
+    batches = order[:_MOST_IMAGES_SEEN].split(_BATCH)
     rates = {p: _LEARNING_RATE for p in model.parameters() if p.requires_grad}
     inputs, reference = torch.from_numpy(samples.inputs), torch.from_numpy(samples.reference)
 
