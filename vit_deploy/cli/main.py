@@ -21,7 +21,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     try:
         _refuse_empty(words)
-        app(words, prog_name="vit-deploy")
+        app(arguments, prog_name="vit-deploy")
     except (VitDeployError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 2))

@@ -17,9 +17,10 @@ _SHARES = [n / 24 for n in (2, 3, 4, 5, 6, 8, 10, 12, 14)]
 
 class Bottleneck:
     def __init__(self, moments: Moments) -> None:
-        found = directions(moments.spread(centred=True), moments.pulls)
+        spread = moments.spread(centred=True)
+        found = directions(spread, moments.pulls)
         self._down, self._up, self._strengths = (each[0] for each in found)
-        self._mean, self._spread = moments.mean[0], moments.spread(centred=True)[0]
+        self._mean, self._spread = moments.mean[0], spread[0]
         self.sizes = smaller_sizes(len(self._mean), _SHARES)
 
     def layers(self, rank: int) -> tuple[Linear, Linear]:
