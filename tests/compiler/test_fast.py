@@ -1,5 +1,7 @@
+import copy
 import itertools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,6 +52,13 @@ def test_the_fast_variant_is_the_default_and_keeps_its_promise(trained_bundle):
     [chosen] = [candidate for candidate in model.manifest.candidates if candidate.chosen]
     assert chosen.schedule == variant.schedule
     assert len(model.manifest.candidates) > 2
+
+
+def test_the_budget_holds_on_new_pictures_of_the_same_few_scenes(trained_bundle, tmp_path):
+    fast, exact = (vit_deploy.load(trained_bundle, name) for name in ("int8-fast", "fp32"))
+    files = sorted(write_photos(tmp_path, 150, side=256, seed=1).iterdir())
+    pixels = np.stack(list(map(fast.preprocess, files)))
+    assert (fast.run(pixels).argmax(1) == exact.run(pixels).argmax(1)).mean() >= 0.7
 
 
 def test_a_pinned_schedule_gives_the_same_weights_and_never_sees_the_held_out(
@@ -145,12 +154,33 @@ def test_the_noise_of_a_few_hundred_images_predicts_the_changed_answers_of_many(
     assert changed < np.mean(estimates) < 1.3 * changed
 
 
-@pytest.mark.parametrize("held_out", [73, 325, 2000])
-def test_an_aim_that_is_a_little_off_still_passes_about_19_times_in_20(held_out):
-    aim = Budget(AGREEMENT, held_out).allowed_noise
+@pytest.mark.parametrize(
+    ("budget", "held_out", "error"),
+    [(0.95, 73, 0.4), (0.95, 325, 0.2), (0.95, 2000, 0.2), (0.7, 70, 0.4)],
+)
+def test_an_aim_that_is_a_little_off_still_passes_about_19_times_in_20(budget, held_out, error):
+    aim = Budget(Limit(metric="agreement", value=budget), held_out).allowed_noise
     random = np.random.default_rng(0)
-    misses = random.binomial(held_out, aim * random.normal(1, 0.2, 5000).clip(0))
-    assert 0.91 < (misses <= 0.05 * held_out).mean() < 0.98
+    misses = random.binomial(held_out, aim * random.normal(1, error, 5000).clip(0))
+    assert 0.91 < (misses <= (1 - budget) * held_out).mean() < 0.98
+
+
+def test_a_gentle_schedule_that_changes_no_answer_does_not_vouch_for_a_harsh_one():
+    model, pixels = rewrite(small_vit()), random_pixels(70).numpy()
+    samples = Samples("user images", pixels, run_model(model, pixels))
+    finder = search.Search(SimpleNamespace(model=model), samples[28:], samples[:28], "classes", 0)
+    logits = samples.reference
+    runner_up = np.argsort(logits.mean(0))[-2]
+    margins = logits.max(1) - logits[:, runner_up]
+    trials = []
+    for shift in (margins[margins > 0].min() / 2, np.quantile(margins, 0.4)):
+        shifted = copy.deepcopy(model)
+        shifted.readout.head[0].bias[runner_up] += shift
+        outputs = run_model(shifted, pixels[:28])
+        trials.append(finder._trial(None, SimpleNamespace(model=shifted), outputs))
+    rate = finder._noise_for_distance(trials, Budget(Limit(metric="agreement", value=0.7), 70))
+    changed = (run_model(shifted, pixels).argmax(1) != logits.argmax(1)).mean()
+    assert 0.2 < changed <= rate * trials[1].distance
 
 
 def test_neurons_that_are_idle_or_copies_are_dropped_at_no_cost():

@@ -11,7 +11,8 @@ from vit_deploy.errors import InputError
 from vit_deploy.measure.gates import Z95
 
 _LEAST_HELD_OUT = 32
-_ESTIMATE_ERROR = 0.2  # of `Budget.noise` on a few hundred images, relative
+_ESTIMATE_ERROR = 0.2  # of `Budget.noise`, relative, on this many images or more:
+_ENOUGH_TO_ESTIMATE = 325
 _NINETEEN_IN_TWENTY = 1.645  # standard deviations, on one side
 _RIVALS = 100
 _GROUPS = 4
@@ -52,7 +53,9 @@ class Budget:
         if self.limit.metric == "mean_cosine":
             return math.sqrt(_COSINE_RESERVE * slack)
         shares = np.linspace(0, slack, 1000)
-        variance = shares * (1 - shares) / self.held_out + (_ESTIMATE_ERROR * shares) ** 2
+        # The search has as many images as are held out.
+        error = _ESTIMATE_ERROR * math.sqrt(max(_ENOUGH_TO_ESTIMATE / self.held_out, 1))
+        variance = shares * (1 - shares) / self.held_out + (error * shares) ** 2
         unlucky = shares + _NINETEEN_IN_TWENTY * np.sqrt(variance)
         return float(shares[unlucky <= slack].max())
 

@@ -105,9 +105,9 @@ class Search:
 
         Those for training count too: a schedule that is not repaired has hardly learned them.
         """
-        # Past the budget, noise levels off while distance still grows.
-        within = [trial for trial in trials if USUAL_REPAIR * self._spent(trial, budget) <= 1]
-        nearest = within[-1] if within else trials[0]
+        # The two are in proportion only nearby: look-alike images change their answers together.
+        spent = np.maximum([USUAL_REPAIR * self._spent(trial, budget) for trial in trials], _LEAST)
+        nearest = trials[np.abs(np.log(spent)).argmin()]
         noise = budget.noise(
             np.concatenate([self.tune.reference, self.train.reference]),
             np.concatenate([nearest.outputs, run_model(nearest.graphs.model, self.train.inputs)]),
