@@ -1,15 +1,38 @@
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
+import torch
 from hypothesis import settings
+from numpy.polynomial import Polynomial
 
 import vit_deploy
 from tests.helpers import TRAINED, hf_vit, save_hf, write_photos
 from vit_deploy.cli.main import main
+from vit_deploy.compiler.fast import search, timing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """PyTorch starts every process with another seed."""
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def steady_search():
+    """A search still profiles its model, but chooses by ViT-Ti's usual times, not by the clock."""
+    terms = {"attn": [0.089, 0.0036], "merge": [0.13, 0.0027], "mlp": [0.14, 0.0033]}
+    curves = {stage: Polynomial(each) for stage, each in terms.items()}
+
+    def measure(*arguments):
+        return replace(timing.measure_timing(*arguments), curves=curves, fixed=0.52)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "measure_timing", measure)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import vit_deploy
 from tests import faults
 from tests.helpers import TRAINED, edit_json, write_photos
 from vit_deploy.bundle.reader import Bundle
+from vit_deploy.compiler.pictures import drawing
 from vit_deploy.reporting.insides import Insides
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -46,7 +48,9 @@ def test_the_attention_is_timms_and_the_merges_follow_the_schedule(cpu_bundle):
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_the_page_in_a_browser(cpu_bundle, tmp_path):
-    photos, file = write_photos(tmp_path / "photos", 24, side=200, seed=1), tmp_path / "report.html"
+    photos, file = write_photos(tmp_path / "photos", 8, side=200, seed=1), tmp_path / "report.html"
+    for seed in range(16):  # no class fits these, so answers are sure to change
+        Image.fromarray(drawing(seed)).save(photos / f"drawing{seed}.png")
     for photo in list(photos.iterdir()):
         photo.rename(photos / f'<img src=x onerror="alert(1)"> {photo.name}')
     result = vit_deploy.report(cpu_bundle, file, images=photos, batch=[1, 2], rounds=1)
