@@ -69,7 +69,7 @@ def learn_levers(model: ViT, inputs: Tensor, kind: OutputKind, seed: int) -> Lev
             attended = []
             for block in watched.blocks:
                 attended.append(block.attend(x, None))
-                x = block.feed_forward(attended[-1])
+                x = block.feed_forward(attended[-1], None)
             view = random_view(watched.readout(x, None), kind, generator)
             gradients = torch.autograd.grad(view, [*attended, first])
         for index, each in tokens.items():
