@@ -19,7 +19,7 @@ from vit_deploy.compiler.fast.frontier import frontier
 from vit_deploy.compiler.fast.harm import Harm
 from vit_deploy.compiler.fast.levers import learn_levers
 from vit_deploy.compiler.fast.pricing import price_cuts
-from vit_deploy.compiler.fast.refit import refit
+from vit_deploy.compiler.fast.refit import another_view, refit
 from vit_deploy.compiler.fast.timing import Timing
 from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.options import ExportOptions
@@ -28,6 +28,7 @@ from vit_deploy.compiler.rounding import INT7
 from vit_deploy.compiler.samples import Samples, run_model
 from vit_deploy.compiler.variants import VariantWriter
 from vit_deploy.model.layers import linears
+from vit_deploy.model.merging import Damper
 from vit_deploy.model.rewrite import rewrite
 from vit_deploy.sources.source import load_source
 
@@ -39,6 +40,24 @@ AGREEMENT = Limit(metric="agreement", value=0.95)
 @pytest.fixture(scope="module")
 def thumbnails(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("thumbnails"), 70, side=32)
+
+
+@pytest.fixture(scope="module")
+def trained(photos, trained_bundle):
+    """The trained model's levers, and images that they were not learned on."""
+    model, files = rewrite(load_source(TRAINED, ExportOptions()).model), sorted(photos.iterdir())
+    inputs = np.stack(list(map(vit_deploy.load(trained_bundle).preprocess, files[:32])))
+    levers = learn_levers(model, torch.from_numpy(inputs[16:]), "classes", 0)
+    return levers, Samples("user images", inputs[:16], run_model(model, inputs[:16]))
+
+
+def dampers(model):
+    return [module for module in model.modules() if isinstance(module, Damper)]
+
+
+def harm_of(model, samples):
+    outputs = model(torch.from_numpy(samples.inputs))
+    return typical(divergence(torch.from_numpy(samples.reference), outputs, "classes"))
 
 
 def test_the_fast_variant_is_the_default_and_keeps_its_promise(trained_bundle):
@@ -126,14 +145,17 @@ def test_a_budget_that_cannot_be_checked_is_refused(thumbnails, tmp_path, option
         vit_deploy.export(small_vit(), tmp_path, images=thumbnails, **options)
 
 
-def test_repair_brings_new_images_closer():
+def test_repair_brings_new_images_closer_and_leaves_the_model_alone():
     model = rewrite(small_vit())
     train, new = random_pixels(200).numpy(), random_pixels(50, seed=1).numpy()
     merging = learn_levers(model, torch.from_numpy(train), "classes", 0).pull(
         Schedule(tokens={0: 6})
     )
     samples = Samples("user images", train, run_model(model, train))
+    exponents = [float(damper.exponent) for damper in dampers(merging)]
     repaired = repair.repair(merging, 0, samples, "classes", 0)
+    for old, new_one, exponent in zip(dampers(merging), dampers(repaired), exponents, strict=True):
+        assert old.exponent == exponent != new_one.exponent
     before, after = (
         np.var(run_model(m, new) - run_model(model, new), axis=1).mean()
         for m in (merging, repaired)
@@ -243,17 +265,21 @@ def test_a_split_layer_survives_quantization_even_with_an_outlier_token(outlier)
     assert (layer.input.peak is None) == outlier
 
 
-def test_the_harm_of_each_size_is_near_that_of_trying_it(photos, trained_bundle):
-    model, files = rewrite(load_source(TRAINED, ExportOptions()).model), sorted(photos.iterdir())
-    inputs = np.stack(list(map(vit_deploy.load(trained_bundle).preprocess, files[:24])))
-    samples = Samples("user images", inputs[:8], run_model(model, inputs[:8]))
-    levers = learn_levers(model, torch.from_numpy(inputs[8:]), "classes", 0)
+def test_damping_lessens_the_harm_of_merging_before_any_repair(trained):
+    levers, samples = trained
+    damped, plain = (levers.pull(Schedule(tokens={4: 100, 7: 50})) for _ in range(2))
+    for damper in dampers(plain):
+        damper.exponent.zero_()
+    assert harm_of(damped, samples) < 0.85 * harm_of(plain, samples)
+
+
+def test_the_harm_of_each_size_is_near_that_of_trying_it(trained):
+    levers, samples = trained[0], trained[1][:8]
     prices = price_cuts(levers, torch.from_numpy(samples.inputs), "classes")[1]
     ratios = []
     for part, by_size in prices.items():
         for size in (min(by_size), max(by_size)):
-            outputs = levers.pull(Schedule(**{part: {1: size}}))(torch.from_numpy(samples.inputs))
-            tried = typical(divergence(torch.from_numpy(samples.reference), outputs, "classes"))
+            tried = harm_of(levers.pull(Schedule(**{part: {1: size}})), samples)
             ratios.append(tried / by_size[size])
     assert max(ratios) < 6 * min(ratios)  # the prices themselves span a factor of 500
 
@@ -268,6 +294,24 @@ def test_a_refit_brings_new_images_closer_and_leaves_the_model_alone():
     )
     assert after < 0.95 * before
     assert torch.equal(model(new), expected)
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 1), (32, 48, 3)])
+def test_other_views_are_shifted_mirrored_crops_in_either_layout(shape):
+    image = torch.randint(256, shape, dtype=torch.uint8)
+    padded = np.pad(image.numpy(), [(8, 8), (8, 8), (0, 0)], "reflect")
+    crops = np.lib.stride_tricks.sliding_window_view(padded, shape).reshape(-1, *shape)
+    known = {each.tobytes() for crop in crops for each in (crop, crop[:, ::-1])}
+    views = set()
+    for seed in range(20):
+        view, as_float = (
+            another_view(each, 16, torch.Generator().manual_seed(seed))
+            for each in (image, image.permute(2, 0, 1).float())
+        )
+        assert torch.equal(as_float.permute(1, 2, 0), view.float())
+        views.add(view.numpy().tobytes())
+    assert views <= known
+    assert len(views) > 15
 
 
 def test_no_schedule_beats_the_frontier_in_both_time_and_harm():

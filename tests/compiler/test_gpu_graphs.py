@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -51,6 +52,13 @@ def test_ranges_that_need_data_stay_in_fp16_without_images(small_bundle, trained
     needing_data = {f"blocks.{n}.{layer}" for n in (0, 1) for layer in ("attn.proj", "mlp.fc2")}
     assert set(float_layers(small_bundle)) == needing_data
     assert len(float_layers(trained_bundle)) < 24
+
+
+def test_the_lengths_of_merged_tokens_are_summed_in_fp32(trained_bundle):
+    """ViT's tokens reach the thousands, and FP16 cannot square 256."""
+    graph = onnx_ir.load(trained_bundle / "gpu-fp16-fast.onnx").graph
+    lengths = [node for node in graph if node.op_type == "ReduceL2"]
+    assert {node.inputs[0].dtype for node in lengths} == {onnx_ir.DataType.FLOAT}
 
 
 def test_what_would_overflow_fp16_stays_in_fp32(tmp_path):

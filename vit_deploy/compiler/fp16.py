@@ -19,7 +19,8 @@ def nodes_needing_fp32(model: ir.Model, inputs: list[Array]) -> frozenset[str]:
     This rewires `model` to output the peak of each value.
     """
     graph = model.graph
-    nodes = _clustering(graph)
+    # The squares inside a token's length overflow long before its values or the length do.
+    nodes = _clustering(graph) | {node for node in graph if node.op_type == "ReduceL2"}
     owners = [(layer, {layer.matmul, layer.output.producer()}) for layer in linear_layers(graph)]
     values = [value for node in graph for value in node.outputs if value.dtype == _FLOAT]
     large = [

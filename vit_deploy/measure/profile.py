@@ -20,7 +20,7 @@ _RUNS = 21
 
 
 class Profile(Record):
-    """Median milliseconds, which add up to a little more than a run without the profiler."""
+    """Median milliseconds, less the profiler's own time for each node."""
 
     variant: str = ""
     stages: dict[str, float]
@@ -48,12 +48,15 @@ def profile_graph(graph: Path, batch: NDArray[Any], threads: int | None = None) 
     for event in events:
         if event["cat"] == "Node":
             durations[event["name"], event["args"]["op_name"]].append(event["dur"])
+    medians = {node: statistics.median(microseconds) for node, microseconds in durations.items()}
+    # The quickest node does next to nothing. Merging has dozens like it, and would seem dear.
+    overhead = min(medians.values())
     stages: dict[str, float] = defaultdict(float)
     operators: dict[str, float] = defaultdict(float)
     stage = "stem"
-    for (node, operator), microseconds in durations.items():
+    for (node, operator), microseconds in medians.items():
         stage = named[0] if (named := _STAGE.match(node)) else stage
-        ms = max(statistics.median(microseconds), 0.5) / 1000
+        ms = max(microseconds - overhead, 0.5) / 1000
         stages[stage] += ms
         operators[operator] += ms
     return Profile(stages=stages, operators=dict(sorted(operators.items(), key=lambda o: -o[1])))

@@ -10,7 +10,7 @@ from vit_deploy.compiler.fast.frontier import Option
 from vit_deploy.compiler.graphs import Graphs
 
 # Of the distance before it. Fewer tokens average out less rounding, which takes some gain back.
-USUAL_REPAIR = 0.86
+USUAL_REPAIR = 0.9
 _LEAST = 1e-12
 
 

@@ -10,15 +10,13 @@ from torch.nn import functional
 from vit_deploy import progress
 from vit_deploy.bundle.manifest import Schedule
 from vit_deploy.compiler.fast.levers import Levers
-from vit_deploy.compiler.fast.training import quick_matmuls, train
+from vit_deploy.compiler.fast.training import shuffled, train
 from vit_deploy.model import ViT
 from vit_deploy.model.layers import linears
-from vit_deploy.model.vit import Block
 
-_MOST_TOKENS = 100_000
-_EPOCHS = 2
+_MOST_TOKENS = 180_000
+_EPOCHS = 4
 _BATCH = 2
-_CHUNK = 8
 _PREFIX = 0.1  # a class token's weight, against all the patches together
 _LEARNING_RATE = 0.003  # of each layer's spread
 
@@ -27,47 +25,47 @@ def refit(levers: Levers, schedule: Schedule, inputs: Tensor, seed: int) -> ViT:
     """The thinned model, still with all its tokens."""
     model, generator = levers.thinned(schedule), torch.Generator().manual_seed(seed)
     changed = [index for index in levers.cuts if schedule.sizes(index)]
-    mirrored = inputs.flip(3 if inputs.is_floating_point() else 2)
-    images = torch.cat([inputs, mirrored])[: max(_MOST_TOKENS // model.config.tokens, _BATCH)]
-    wanted = torch.cat([model.stem(chunk) for chunk in images.split(_CHUNK)])
-    found = wanted.clone()
-    for index in progress.track(range(max(changed, default=-1) + 1), "refitting"):
-        _advance(levers.model.blocks[index], wanted)
-        if index in changed:
-            _fit(model.blocks[index], found, wanted, levers, index, generator)
-        _advance(model.blocks[index], found)
+    if not changed:
+        return model
+    rates = {}
+    for index in changed:
+        for layer in linears(model.blocks[index]).values():
+            layer.assign(layer.weight.clone(), layer.bias.clone())
+            rates[layer.weight] = rates[layer.bias] = _LEARNING_RATE * float(layer.weight.std())
+
+    def loss(batch: Tensor) -> Tensor:
+        """A block reads what the thinned ones before it wrote, and so mends some of their error."""
+        views = [another_view(image, model.config.patch_size, generator) for image in inputs[batch]]
+        found = wanted = model.stem(torch.stack(views))
+        total = torch.zeros(())
+        for index in range(changed[-1] + 1):
+            wanted, _ = levers.model.blocks[index](wanted, None)
+            found, _ = model.blocks[index](found.detach(), None)
+            if index in changed:
+                error = _error(found, wanted, levers, index)
+                total = total + error / error.detach().clamp_min(1e-12)
+        return total
+
+    most = max(_MOST_TOKENS // model.config.tokens, _BATCH)
+    batches = shuffled(len(inputs), _EPOCHS, generator)[:most].split(_BATCH)
+    train(rates, progress.track(batches, "refitting"), len(batches), loss)
     return model
 
 
-def _advance(block: Block, tokens: Tensor) -> None:
-    with quick_matmuls():
-        for chunk in tokens.split(_CHUNK):
-            chunk.copy_(block(chunk, None)[0])
+def another_view(image: Tensor, patch_size: int, generator: torch.Generator) -> Tensor:
+    """Perhaps mirrored, and moved by part of a patch, so that its tokens are new ones."""
+    rows, columns = (1, 2) if image.is_floating_point() else (0, 1)
+    for axis in (rows, columns):
+        last = image.shape[axis] - 1
+        shift = torch.randint(patch_size, (), generator=generator) - patch_size // 2
+        reflected = last - (last - (torch.arange(last + 1) + shift).abs()).abs()
+        image = image.index_select(axis, reflected)
+    return image.flip(columns) if torch.rand((), generator=generator) < 0.5 else image
 
 
-def _fit(
-    block: Block,
-    read: Tensor,
-    wanted: Tensor,
-    levers: Levers,
-    index: int,
-    generator: torch.Generator,
-) -> None:
-    """It reads what the thinned blocks before it wrote, and so mends some of their error too."""
-    rates = {}
-    for layer in linears(block).values():
-        layer.assign(layer.weight.clone(), layer.bias.clone())
-        rates[layer.weight] = rates[layer.bias] = _LEARNING_RATE * float(layer.weight.std())
-    stakes, importance = levers.stakes[index], levers.describers[index].weight[:, 0]
-    prefix = levers.model.config.prefix_tokens
-    order = torch.cat([torch.randperm(len(read), generator=generator) for _ in range(_EPOCHS)])
-
-    def loss(batch: Tensor) -> Tensor:
-        target = wanted[batch]
-        patches = functional.layer_norm(target[:, prefix:], target.shape[-1:])
-        weights = functional.pad((patches @ importance).softmax(1), (prefix, 0), value=_PREFIX)
-        errors = (block(read[batch], None)[0] - target) @ stakes
-        return (errors.float().norm(dim=2) * (weights + 0.25 / weights.shape[1])).sum()
-
-    batches = order.split(_BATCH)
-    train(rates, batches, len(batches), loss)
+def _error(found: Tensor, wanted: Tensor, levers: Levers, index: int) -> Tensor:
+    prefix, importance = levers.model.config.prefix_tokens, levers.describers[index].weight[:, 0]
+    patches = functional.layer_norm(wanted[:, prefix:], wanted.shape[-1:])
+    weights = functional.pad((patches @ importance).softmax(1), (prefix, 0), value=_PREFIX)
+    errors = ((found - wanted) @ levers.stakes[index]).float().norm(dim=2)
+    return (errors * (weights + 0.25 / weights.shape[1])).sum()

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from vit_deploy import progress
 from vit_deploy.bundle.parity import OutputKind
-from vit_deploy.compiler.fast.training import train
+from vit_deploy.compiler.fast.training import shuffled, train
 from vit_deploy.compiler.objective import divergence
 from vit_deploy.compiler.samples import Samples
 from vit_deploy.model import ViT
@@ -56,8 +56,7 @@ def repair(reduced: ViT, first: int, samples: Samples, kind: OutputKind, seed: i
         if isinstance(damper, Damper):
             damper.exponent = nn.Parameter(damper.exponent.clone())
 
-    order = torch.cat([torch.randperm(len(samples), generator=generator) for _ in range(_EPOCHS)])
-    batches = order[:_MOST_IMAGES_SEEN].split(_BATCH)
+    batches = shuffled(len(samples), _EPOCHS, generator)[:_MOST_IMAGES_SEEN].split(_BATCH)
     rates = {
         values: _RATES[name.rpartition(".")[2]]
         for name, values in model.named_parameters()

@@ -11,6 +11,10 @@ def quick_matmuls() -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def shuffled(count: int, epochs: int, generator: torch.Generator) -> Tensor:
+    return torch.cat([torch.randperm(count, generator=generator) for _ in range(epochs)])
+
+
 def train(
     rates: Mapping[nn.Parameter, float],
     batches: Iterable[Tensor],
