@@ -140,7 +140,7 @@ def show_comparison(result: "Comparison") -> None:
 
 def _show_profile(profile: "Profile") -> None:
     total = sum(profile.stages.values())
-    _print("", f"Where {profile.variant} spends {total:.3g} ms under the profiler:")
+    _print("", f"Where {profile.variant} spends {total:.3g} ms, by the profiler:")
     blocks: dict[str, dict[str, float]] = {}
     for stage, ms in profile.stages.items():
         block, _, part = stage.rpartition(".")

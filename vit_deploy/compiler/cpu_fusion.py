@@ -9,7 +9,8 @@ from vit_deploy.graph import CONTRIB, Builder, linear_layers, tidy
 def fuse_attention(model: ir.Model) -> ir.Model:
     """One operator reads the heads where they lie, which saves four transposes.
 
-    It is ONNX Runtime's own, whose kernel takes a third less time than the standard Attention's.
+    It is ONNX Runtime's own: the standard Attention is slower on many tokens, and needs an opset
+    at which ONNX Runtime 1.23 cannot quantize.
     """
     model.opset_imports[CONTRIB] = 1
     op = Builder(model.graph, "fused")

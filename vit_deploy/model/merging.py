@@ -22,7 +22,7 @@ _TIE_BREAK = 1e-6
 _NEVER = 1e30
 _LEAST_LENGTH = 1e-3
 _LEAST_COHERENCE = 0.3
-# The repair learns each exponent. On ViT-S and ViT-B it ends near these, from wherever it starts.
+# Where the exponents start: about where the repair takes them on ViT-S and ViT-B.
 _MOST_DAMPING = 0.7
 _RESTORING = -0.6  # a shortened token would be moved too far by each update
 
