@@ -17,6 +17,8 @@ from vit_deploy.runtime.backends.onnxruntime import open_session
 Run = Callable[[np.ndarray], np.ndarray]
 # Without reduce_range, these kernels saturate on x86 that lacks VNNI.
 _WEIGHTS = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
+# SmoothQuant's alpha. At NNCF's default of 0.95, ViT-B has twenty times the KL and is no peer.
+_SMOOTHING = 0.3
 
 
 @dataclass
@@ -83,14 +85,16 @@ class Peers:
         import openvino
 
         def make(path: Path) -> None:
+            alphas = nncf.AdvancedSmoothQuantParameters(matmul=_SMOOTHING)
             quantized = nncf.quantize(
                 openvino.Core().read_model(self._export("stock")),
                 nncf.Dataset([image[None] for image in self.calibration]),
                 model_type=nncf.ModelType.TRANSFORMER,
+                advanced_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=alphas),
             )
             openvino.save_model(quantized, path, compress_to_fp16=False)
 
-        return self._openvino(self._cached(f"nncf-{self.calibration_name}.xml", make))
+        return self._openvino(self._cached(f"nncf-{_SMOOTHING}-{self.calibration_name}.xml", make))
 
     def _dynamic(self, attention: str) -> Run:
         def make(path: Path) -> None:

@@ -74,7 +74,7 @@ class TokenMerger(nn.Module):
         self.counts = round_counts(tokens - self.prefix, keep - self.prefix)
         self.norm = Norm(config, affine=False)
         self.describe = describe
-        self.restore = Damper(_RESTORING)
+        self.restore = Damper(_RESTORING if config.norm == "pre" else 0.0)
 
     def forward(self, x: Tensor, clusters: Clusters | None) -> tuple[Tensor, Clusters]:
         if torch.is_autocast_enabled("cpu"):  # clustering is too delicate for 16 bits
