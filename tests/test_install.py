@@ -48,13 +48,15 @@ def test_the_base_install_runs_a_moved_bundle_and_the_extra_exports(origin, smal
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="it has no wheel for this Python")
-def test_the_oldest_onnx_runtime_verifies_every_variant(trained_bundle, tmp_path):
+def test_the_oldest_onnx_runtime_verifies_all_that_it_can_compute(trained_bundle, tmp_path):
     """Python 3.10 gets no newer one, and it lacks kernels for the latest opsets."""
     oldest = ["--no-deps", "--target", tmp_path, "onnxruntime==1.23.2"]
     run(sys.executable, "-m", "pip", "install", *oldest, cwd=tmp_path)
     program = (
         "import sys, onnxruntime, vit_deploy; assert onnxruntime.__version__ == '1.23.2';"
-        "result = vit_deploy.verify(sys.argv[1]); assert result.passed, result"
+        "result = vit_deploy.verify(sys.argv[1]); assert result.passed, result;"
+        "skipped = {c.variant for c in result.checks if 'truncates' in c.detail};"
+        "assert skipped == {'gpu-int8', 'gpu-int8-fast'}, skipped"
     )
     run(sys.executable, "-c", program, trained_bundle, cwd=tmp_path)
 

@@ -7,7 +7,7 @@ from vit_deploy.bundle.manifest import Variant
 from vit_deploy.bundle.reader import Bundle, PathLike
 from vit_deploy.errors import InputError
 from vit_deploy.runtime.backends import Backend
-from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime, check_can_run
 from vit_deploy.runtime.backends.tensorrt import TensorRt
 from vit_deploy.runtime.gpu.cuda import Cuda
 from vit_deploy.runtime.gpu.engines import runs_on
@@ -50,6 +50,7 @@ def backends_for(variant: Variant) -> tuple[str, ...]:
 def open_backend(name: str, bundle: Bundle, variant: Variant, threads: int | None) -> Backend:
     if name == TensorRt.name:
         return TensorRt(bundle, variant)
+    check_can_run(variant.name)
     return OnnxRuntime(bundle.graph(variant), threads)
 
 
