@@ -25,6 +25,7 @@ from vit_deploy.compiler.user_images import UserImages
 from vit_deploy.measure import machine
 from vit_deploy.measure.labels import Classes
 from vit_deploy.measure.latency import interleave, wall_clock
+from vit_deploy.runtime.loading import backends_for, choose_backend
 from vit_deploy.runtime.preprocess import Preprocessor
 from vit_deploy.runtime.threads import thread_count
 
@@ -96,8 +97,10 @@ def measure(arguments: argparse.Namespace) -> dict:
         with progress.step(f"Building {name}"):
             systems[name] = getattr(peers, name)(), theirs
     for variant in bundle.variants("cpu"):
-        loaded = vit_deploy.load(arguments.bundle, variant.name, threads=arguments.threads)
-        systems[f"vit-deploy {variant.name}"] = loaded.run, held_out.inputs
+        for backend in backends_for(variant):
+            loaded = vit_deploy.load(bundle.folder, variant.name, "cpu", arguments.threads, backend)
+            other = "" if backend == choose_backend(variant, "cpu") else f" on {backend}"
+            systems[f"vit-deploy {variant.name}{other}"] = loaded.run, held_out.inputs
 
     def outputs(run: Run, inputs: np.ndarray, title: str) -> np.ndarray:
         return np.concatenate([run(image[None]) for image in progress.track(inputs, title)])

@@ -1,8 +1,10 @@
 """The CPU peers, each with the best settings that we know. Their graphs are kept between runs."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +14,16 @@ import torch
 from onnxruntime import quantization
 
 from benchmarks.stock import stock_export
+from vit_deploy.measure.latency import interleave, wall_clock
 from vit_deploy.runtime.backends.onnxruntime import open_session
+from vit_deploy.runtime.backends.openvino import openvino
 
 Run = Callable[[np.ndarray], np.ndarray]
 # Without reduce_range, these kernels saturate on x86 that lacks VNNI.
 _WEIGHTS = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
 # SmoothQuant's alpha. At NNCF's default of 0.95, ViT-B has twenty times the KL and is no peer.
 _SMOOTHING = 0.3
+_TRIAL_ROUNDS = 7
 
 
 @dataclass
@@ -82,17 +87,16 @@ class Peers:
 
     def openvino_nncf_int8(self) -> Run:
         import nncf
-        import openvino
 
         def make(path: Path) -> None:
             alphas = nncf.AdvancedSmoothQuantParameters(matmul=_SMOOTHING)
             quantized = nncf.quantize(
-                openvino.Core().read_model(self._export("stock")),
+                openvino().Core().read_model(self._export("stock")),
                 nncf.Dataset([image[None] for image in self.calibration]),
                 model_type=nncf.ModelType.TRANSFORMER,
                 advanced_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=alphas),
             )
-            openvino.save_model(quantized, path, compress_to_fp16=False)
+            openvino().save_model(quantized, path, compress_to_fp16=False)
 
         return self._openvino(self._cached(f"nncf-{_SMOOTHING}-{self.calibration_name}.xml", make))
 
@@ -129,19 +133,36 @@ class Peers:
         return lambda batch: session.run(None, {"pixel_values": batch})[0]
 
     def _openvino(self, path: Path, **settings: object) -> Run:
-        import openvino
+        settings |= {"INFERENCE_NUM_THREADS": self.threads}
 
-        settings |= {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": self.threads}
-        compiled = {}
+        def in_streams(shape: tuple[int, ...], streams: int) -> Run:
+            core = openvino().Core()
+            model = core.read_model(path)
+            model.reshape([shape[0] // streams, *shape[1:]])  # a fixed shape is its fastest
+            compiled = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": streams})
+            requests = [compiled.create_infer_request() for _ in range(streams)]
 
-        def run(batch: np.ndarray) -> np.ndarray:
-            if batch.shape not in compiled:  # a fixed shape is its fastest
-                model = openvino.Core().read_model(path)
-                model.reshape(list(batch.shape))
-                compiled[batch.shape] = openvino.compile_model(model, "CPU", settings)
-            return compiled[batch.shape](batch)[0]
+            def run(batch: np.ndarray) -> np.ndarray:
+                if streams == 1:
+                    return requests[0].infer(batch, share_inputs=True)[0]
+                for request, share in zip(requests, np.split(batch, streams), strict=True):
+                    request.start_async(share, share_inputs=True)
+                for request in requests:
+                    request.wait()
+                return np.concatenate([request.get_output_tensor().data for request in requests])
 
-        return run
+            return run
+
+        @cache
+        def fastest(shape: tuple[int, ...]) -> Run:
+            """Splitting a batch among the threads, as our own backend does, often pays."""
+            counts = {1, math.gcd(shape[0], self.threads)}
+            runs = [in_streams(shape, streams) for streams in counts]
+            timers = {run: wall_clock(run, np.resize(self.calibration, shape)) for run in runs}
+            times = interleave(timers, _TRIAL_ROUNDS)
+            return min(runs, key=lambda run: times[run].p50_ms)
+
+        return lambda batch: fastest(batch.shape)(batch)
 
 
 def _with_plain_attention(model: torch.nn.Module) -> torch.nn.Module:

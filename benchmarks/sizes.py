@@ -25,7 +25,7 @@ from vit_deploy.measure import machine
 from vit_deploy.measure.latency import take_turns, wall_clock
 
 RIVALS = {
-    "int8": ["onnxruntime_tuned_dynamic_int8", "onnxruntime_static_int8"],
+    "int8": ["onnxruntime_tuned_dynamic_int8", "onnxruntime_static_int8", "openvino_nncf_int8"],
     "fp32": ["onnxruntime_fp32", "openvino_fp32"],
 }
 CALIBRATION_IMAGES = 2
@@ -75,7 +75,7 @@ def measure(name: str, side: int, folder: Path, arguments: argparse.Namespace) -
 
 
 def main() -> None:
-    os.environ["CI"] = "true"  # turns the peers' usage reporting off
+    os.environ.update(NNCF_CI="1", CI="true")  # turns the peers' usage reporting off
     arguments = parse_arguments()
     torch.manual_seed(0)
     print(machine.processor())

@@ -28,7 +28,8 @@ def steady_search():
     curves = {stage: Polynomial(each) for stage, each in terms.items()}
 
     def measure(*arguments):
-        return replace(timing.measure_timing(*arguments), curves=curves, fixed=0.52)
+        measured = timing.measure_timing(*arguments)
+        return replace(measured, curves=curves, fixed=0.52, costs=timing.WITH_AVX2)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "measure_timing", measure)

@@ -53,7 +53,7 @@ def verify(
         return verify_bundle(
             bundle, images=images, labels=labels, against=against, require=require, threads=threads
         )
-    if against is None or "tensorrt" in require:
+    if against is None or set(require) - {"onnxruntime"}:
         raise InputError(
             f"{bundle} is a file. Give a bundle's folder or, to check an ONNX file in ONNX "
             "Runtime, add the checkpoint that it came from: --against SOURCE."

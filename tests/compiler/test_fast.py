@@ -20,7 +20,7 @@ from vit_deploy.compiler.fast.harm import Harm
 from vit_deploy.compiler.fast.levers import learn_levers
 from vit_deploy.compiler.fast.pricing import price_cuts
 from vit_deploy.compiler.fast.refit import another_view, refit
-from vit_deploy.compiler.fast.timing import Timing
+from vit_deploy.compiler.fast.timing import WITH_AVX2, Timing
 from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.options import ExportOptions
 from vit_deploy.compiler.quantize import quantize
@@ -180,11 +180,11 @@ def test_the_noise_of_a_few_hundred_images_predicts_the_changed_answers_of_many(
     ("budget", "held_out", "error"),
     [(0.95, 73, 0.4), (0.95, 325, 0.2), (0.95, 2000, 0.2), (0.7, 70, 0.4)],
 )
-def test_an_aim_that_is_a_little_off_still_passes_about_19_times_in_20(budget, held_out, error):
+def test_an_aim_that_is_a_little_off_still_passes_about_99_times_in_100(budget, held_out, error):
     aim = Budget(Limit(metric="agreement", value=budget), held_out).allowed_noise
     random = np.random.default_rng(0)
     misses = random.binomial(held_out, aim * random.normal(1, error, 5000).clip(0))
-    assert 0.91 < (misses <= (1 - budget) * held_out).mean() < 0.98
+    assert 0.97 < (misses <= (1 - budget) * held_out).mean() < 0.997
 
 
 def test_a_gentle_schedule_that_changes_no_answer_does_not_vouch_for_a_harsh_one():
@@ -323,7 +323,7 @@ def test_no_schedule_beats_the_frontier_in_both_time_and_harm():
         "mlp": Polynomial([1, 0.5]),
         "merge": Polynomial([2]),
     }
-    timing = Timing(SMALL, curves, 1)
+    timing = Timing(SMALL, curves, 1, WITH_AVX2)
     options = frontier(harm, timing)
     assert {option.schedule.neurons.get(0) for option in options} == {None, 48, 32}
     for first, second in itertools.combinations(range(64, 4, -3), 2):

@@ -9,7 +9,7 @@ from vit_deploy.bundle.preprocessing import Preprocessing
 from vit_deploy.bundle.schema import Record
 
 FORMAT = "vit-deploy bundle"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 MANIFEST = "manifest.json"
 PREPROCESS = "preprocess.onnx"
@@ -88,6 +88,13 @@ class Gate(Record):
         return text
 
 
+class OpenVinoGate(Gate):
+    """The same check, passed on OpenVINO too."""
+
+    bf16: bool
+    """Whether its float operators ran in BF16. If not, they never do."""
+
+
 class Schedule(Record):
     """What a -fast variant keeps, by block from 0. A block that is not named keeps everything."""
 
@@ -138,6 +145,8 @@ class Variant(Record):
     """Beside the graph only where it would pass protobuf's 2 GB limit."""
     probe_outputs: FileName
     gate: Gate
+    """On ONNX Runtime."""
+    openvino: OpenVinoGate | None = None
     tolerance: Limit
     """How far a device may be, on the probes, from `probe_outputs` and from PyTorch."""
     float_layers: list[str] = Field(default_factory=list)

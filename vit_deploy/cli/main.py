@@ -42,8 +42,9 @@ def _anticipate_load(words: list[str]) -> None:
     options = [word for word in words if word.startswith("-")]
     if len(words) < 2 or any(each in (words[0], "--ray") or "=" in each for each in options):
         return
-    from vit_deploy.runtime.start import anticipate
+    from vit_deploy.runtime.start import Request, anticipate
 
     after = dict(pairwise(words))
     threads = int(after["--threads"]) if after.get("--threads", "").isdecimal() else None
-    anticipate(Path(words[0]), after.get("--variant"), after.get("--device", "cpu"), threads)
+    variant, device = after.get("--variant"), after.get("--device", "cpu")
+    anticipate(Request(Path(words[0]), variant, device, threads, after.get("--backend")))

@@ -8,7 +8,7 @@ import typer
 
 import vit_deploy
 from vit_deploy.cli import shared
-from vit_deploy.cli.shared import Bundle, Json, Threads, Verbose
+from vit_deploy.cli.shared import Backend, Bundle, Json, Threads, Verbose
 from vit_deploy.errors import InputError
 
 Images = Annotated[Path | None, typer.Option(help="Run the gates on these pictures too.")]
@@ -17,7 +17,8 @@ Against = Annotated[
     str | None, typer.Option(metavar="SOURCE", help="The checkpoint as it is today, or its recipe.")
 ]
 Require = Annotated[
-    list[str] | None, typer.Option(metavar="BACKEND", help="Fail if this one is skipped: tensorrt.")
+    list[str] | None,
+    typer.Option(metavar="BACKEND", help="Fail if this one is skipped: openvino, tensorrt."),
 ]
 Batch = Annotated[str, typer.Option(metavar="N,N", help="Batch sizes.")]
 Rounds = Annotated[int, typer.Option(min=1, help="Turns that each variant gets.")]
@@ -67,6 +68,7 @@ def bench(
     ] = None,
     rounds: Rounds = 15,
     variant: Annotated[list[str] | None, typer.Option(help="Default: all, and PyTorch.")] = None,
+    backend: Backend = None,
     image: Annotated[Path | None, typer.Option(help="The file for 'file to answer'.")] = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Show the time by block and operator.")
@@ -90,6 +92,7 @@ def bench(
         "threads": None if threads is None else _numbers("--threads", threads),
         "rounds": rounds,
         "variants": variant or (),
+        "backend": backend,
         "require": require or (),
     }
     if baseline is None:

@@ -11,7 +11,7 @@ import typer
 
 import vit_deploy
 from vit_deploy.cli import shared
-from vit_deploy.cli.shared import Bundle, Json, Variant, Verbose
+from vit_deploy.cli.shared import Backend, Bundle, Json, Variant, Verbose
 
 if TYPE_CHECKING:
     from vit_deploy.runtime.answers import Row
@@ -22,6 +22,7 @@ def predict(
     paths: Annotated[list[str], typer.Argument(help="Image files, or folders of them.")],
     variant: Variant = None,
     device: Annotated[str, typer.Option(metavar="cpu|cuda")] = "cpu",
+    backend: Backend = None,
     top_k: Annotated[int, typer.Option(min=1, help="Predictions per image.")] = 5,
     threads: Annotated[
         int | None,
@@ -42,12 +43,19 @@ def predict(
         if ray is not None or device != "cpu":  # these may take long to start
             stack.enter_context(shared.working(verbose))
         if ray is None:
-            model = stack.enter_context(vit_deploy.load(bundle, variant, device, threads))
+            model = stack.enter_context(vit_deploy.load(bundle, variant, device, threads, backend))
             manifest, rows = model.manifest, model.predict_files(paths, top_k)
         else:
             manifest = vit_deploy.inspect(bundle)
             rows = vit_deploy.predict_on_ray(
-                bundle, paths, ray, variant=variant, device=device, threads=threads, top_k=top_k
+                bundle,
+                paths,
+                ray,
+                variant=variant,
+                device=device,
+                threads=threads,
+                backend=backend,
+                top_k=top_k,
             )
         if manifest.origin.random_weights:
             print(f"Note: {manifest.origin.describe()}", file=sys.stderr)

@@ -12,6 +12,9 @@ from vit_deploy.errors import InputError
 
 Bundle = Annotated[Path, typer.Argument(help="The folder that `export` wrote.")]
 Variant = Annotated[str | None, typer.Option(help="Default: the fastest.")]
+Backend = Annotated[
+    str | None, typer.Option(metavar="onnxruntime|openvino", help="Default: the fastest here.")
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Default: the cores this process may use.")
 ]

@@ -44,14 +44,17 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
         f"Made with      {', '.join(f'{k} {v}' for k, v in manifest.versions.items())}",
     )
     _table(
-        ("variant", "size", "gate passed, against PyTorch FP32"),
+        ("variant", "size", "backend", "gate passed, against PyTorch FP32"),
         (
             (
                 v.name,
                 _megabytes(sum(manifest.files[f].bytes for f in v.graph_files)),
-                v.gate.describe(),
+                backend,
+                gate.describe(),
             )
             for v in manifest.variants
+            for backend, gate in (("onnxruntime", v.gate), ("openvino", v.openvino))
+            if gate
         ),
     )
     for variant in manifest.variants:
@@ -121,11 +124,13 @@ def show_benchmark(result: "Benchmark") -> None:
 
 def show_comparison(result: "Comparison") -> None:
     _print(f"{result.source} against the baseline {result.baseline}", result.hardware)
+    headings = ("variant", "backend", "threads", "batch", "ms", "baseline ms")
     _table(
-        ("variant", "threads", "batch", "ms", "baseline ms", "change", "99% interval", "result"),
+        (*headings, "change", "99% interval", "result"),
         (
             (
                 " against ".join(dict.fromkeys([pair.variant, pair.baseline_variant])),
+                " against ".join(dict.fromkeys([pair.backend, pair.baseline_backend])),
                 *(str(pair.threads), str(pair.batch), f"{pair.ms:.2f}", f"{pair.baseline_ms:.2f}"),
                 f"{pair.slowdown:+.1%}",
                 "{:+.1%} to {:+.1%}".format(*pair.interval),

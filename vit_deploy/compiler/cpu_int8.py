@@ -1,4 +1,4 @@
-"""Write integer matmuls for ONNX Runtime's CPU kernels: u8 inputs, s8 weights, float outputs.
+"""Write integer matmuls for CPUs: u8 inputs, s8 weights, float outputs.
 
 An input's scale is fixed, or belongs to one token, so no image affects another in its batch.
 """
@@ -49,7 +49,7 @@ def write_int8(model: ir.Model, plan: Plan) -> ir.Model:
         if nodes.name == "stem.patch_embed" and model.graph.inputs[0].dtype == ir.DataType.UINT8:
             coded[nodes.input, coding] = _as_pixels(nodes.input, model.graph.inputs[0]), None
         elif (nodes.input, coding) not in coded:
-            coded[nodes.input, coding] = _encode(op, nodes.input, coding, len(layer.weight))
+            coded[nodes.input, coding] = _encode(op, nodes.input, coding)
         codes, peaks = coded[nodes.input, coding]
         operands = (
             *(codes, layer.weight.numpy(), np.float32(coding.step), layer.scale.numpy()),
@@ -73,17 +73,14 @@ def _as_pixels(patches: ir.Value, pixels: ir.Value) -> ir.Value:
     return patches
 
 
-def _encode(
-    op: Builder, x: ir.Value, coding: _Coding, width: int
-) -> tuple[ir.Value, ir.Value | None]:
+def _encode(op: Builder, x: ir.Value, coding: _Coding) -> tuple[ir.Value, ir.Value | None]:
     step, zero_point = np.float32(coding.step), np.uint8(coding.zero_point)
     if coding.least_peak is None:
         return op("QuantizeLinear", x, step, zero_point), None
     peaks = op("ReduceMax", op("Abs", x) if coding.signed else x, np.array([-1]))
     peaks = op("Max", peaks, np.float32(coding.least_peak))
-    # With a block as long as a token, no pass is spent on dividing by the peaks.
-    per_token = op("Mul", peaks, step), op("Expand", zero_point, op("Shape", peaks))
-    return op("QuantizeLinear", x, *per_token, axis=2, block_size=width), peaks
+    # OpenVINO takes only constant steps, so the token is scaled instead.
+    return op("QuantizeLinear", op("Mul", x, op("Reciprocal", peaks)), step, zero_point), peaks
 
 
 def round_input(x: Tensor, values: Range) -> Tensor:

@@ -80,7 +80,7 @@ def compile_bundle(given: SourceLike, options: ExportOptions, output: PathLike) 
         )
         outcome = _write_variants(folder, names, graphs, data, budget, options)
         manifest = Manifest(
-            versions=versions("torch", "onnx", "onnxsim"),
+            versions=versions("torch", "onnx", "onnxsim", "openvino"),
             origin=_origin(source, options, witness),
             model=asdict(source.model.config),
             preprocessing=source.preprocessing,

@@ -39,7 +39,8 @@ def with_weights(skeleton: onnx.ModelProto, model: ViT) -> ir.Model:
         value.const_value = ir.tensor(model.get_parameter(str(value.name)).numpy(), name=value.name)
         graph.register_initializer(value)
     for layer in linear_layers(graph):  # so that a profile can tell the blocks apart
-        layer.matmul.name = f"{layer.name}/MatMul"
+        for node in (layer.matmul, *layer.matmul.outputs[0].consumers()):
+            node.name = f"{layer.name}/{node.op_type}"
     for value in (*graph.inputs, *graph.initializers.values()):
         value.metadata_props.clear()
     return filled

@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from vit_deploy import progress
-from vit_deploy.bundle.manifest import Gate, Schedule, Variant
+from vit_deploy.bundle.manifest import Gate, OpenVinoGate, Schedule, Variant
 from vit_deploy.bundle.parity import Limit, OutputKind, compare
 from vit_deploy.compiler.graphs import Graphs, is_for_gpu
 from vit_deploy.compiler.samples import Array, Samples, run_in_chunks
-from vit_deploy.errors import GateError
+from vit_deploy.errors import DeviceError, GateError
 from vit_deploy.graph import save
 from vit_deploy.measure.gates import judge
 from vit_deploy.measure.limits import gate_limit, widened
+from vit_deploy.runtime.backends import Backend
 from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+from vit_deploy.runtime.backends.openvino import OpenVino, openvino_is_installed
 
 # With more than this share of its weights in float, a model no longer deserves its name.
 _MOST_FLOAT = 0.5
@@ -55,7 +57,7 @@ class VariantWriter:
         precision, path = name.removesuffix("-fast"), self.folder / f"{name}.onnx"
         weights = save(graphs.graph(precision, float_layers), path)
         with progress.step(f"Gating {name} on {len(samples)} {samples.origin}"):
-            gate, on_probes = self._gate(path, samples, limit)
+            gate, on_probes = self._gate(OnnxRuntime(path), samples, limit)
         if not gate.passed or not np.isfinite(on_probes).all():
             for file in filter(None, (path.name, weights)):
                 (self.folder / file).unlink()
@@ -66,6 +68,13 @@ class VariantWriter:
         # Other kernels round differently, which moves a variant about as far as quantizing did.
         usual = gate_limit(precision, self.kind, on_probes=True)
         distance = usual.measured(compare(self.probes.reference, on_probes, self.kind))
+        tolerance, on_openvino = widened(usual, distance, 2), None
+        if precision == "int8" and openvino_is_installed():  # it runs fp32 no faster
+            try:
+                with progress.step(f"Gating {name} on OpenVINO too"):
+                    on_openvino = self._openvino_gate(path, samples, limit, tolerance, on_probes)
+            except (GateError, DeviceError) as error:
+                progress.say(f"{name} will run only on ONNX Runtime. {error}")
         return Variant(
             name=name,
             device="cuda" if is_for_gpu(name) else "cpu",
@@ -73,13 +82,26 @@ class VariantWriter:
             weights=weights,
             probe_outputs=f"probes.{name}.npy",
             gate=gate,
-            tolerance=widened(usual, distance, 2),
+            openvino=on_openvino,
+            tolerance=tolerance,
             float_layers=list(float_layers),
             schedule=schedule,
         )
 
-    def _gate(self, path: Path, samples: Samples, limit: Limit) -> tuple[Gate, Array]:
-        run = OnnxRuntime(path).run
+    def _openvino_gate(
+        self, path: Path, samples: Samples, limit: Limit, tolerance: Limit, recorded: Array
+    ) -> OpenVinoGate:
+        backend = OpenVino(path)
+        gate, on_probes = self._gate(backend, samples, limit)
+        if not gate.passed:
+            raise GateError(f"It missed its gate on OpenVINO: {gate.describe()}.")
+        for reference in (recorded, self.probes.reference):  # as every load will
+            if not tolerance.holds(parity := compare(reference, on_probes, self.kind)):
+                raise GateError(f"It missed its self-test there: {tolerance.describe(parity)}.")
+        return OpenVinoGate(**dict(gate), bf16=backend.bf16)
+
+    def _gate(self, backend: Backend, samples: Samples, limit: Limit) -> tuple[Gate, Array]:
+        run = backend.run
         on_probes = run_in_chunks(run, self.probes.inputs, "probes")
         outputs = (
             on_probes if samples is self.probes else run_in_chunks(run, samples.inputs, "gate")

@@ -20,7 +20,6 @@ from vit_deploy.measure.profile import Profile, profile_variant
 from vit_deploy.measure.recommendation import recommend
 from vit_deploy.measure.sweep import Sweep, batch_sizes, thread_counts
 from vit_deploy.runtime.backends import GpuBackend
-from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 from vit_deploy.runtime.images import read_rgb
 from vit_deploy.runtime.loading import check_backend_names
 from vit_deploy.runtime.model import Model
@@ -63,6 +62,7 @@ def bench(
     threads: Sweep | None = None,
     rounds: int = 15,
     variants: Collection[str] = (),
+    backend: str | None = None,
     image: PathLike | None = None,
     profile: bool = False,
     require: Collection[str] = (),
@@ -75,19 +75,24 @@ def bench(
     opened = Bundle(bundle)
     with tempfile.TemporaryDirectory() as folder:
         photo = image or _write_photo(opened, Path(folder, "photo.jpg"))
-        run = _Run(opened, contenders(opened, variants), photo, require)
+        run = _Run(opened, contenders(opened, variants, backend), photo, require)
         results = [row for count in counts for row in run.time(sizes, count, rounds)]
     times = per_image_ms(results)
     usable = [v for v in opened.manifest.variants if v.name in times and v.name not in run.wrong]
-    on_cpu = [opened.variant(c.variant) for c in run.wanted if c.backend == OnnxRuntime.name]
+    profiled = [each for each in run.footprints if profile and each.on_cpu]
     return Benchmark(
         source=opened.manifest.origin.describe(),
         recommendation=recommend(opened.manifest, usable, times),
         hardware=", ".join([machine.processor(), *run.gpus]),
         image=Path(image).name if image else "a {}×{} JPEG".format(*_PHOTO_SIZE),
-        versions=machine.versions("torch", "tensorrt", "tensorrt-rtx"),
+        versions=machine.versions("openvino", "torch", "tensorrt", "tensorrt-rtx"),
         results=results,
-        profiles=[profile_variant(opened, v, sizes[0], max(counts)) for v in on_cpu if profile],
+        profiles=[
+            profile_variant(
+                opened, opened.variant(each.variant), each.backend, sizes[0], max(counts)
+            )
+            for each in profiled
+        ],
         notes=[*run.notes(), *slower_than_fp16(results)],
     )
 
@@ -178,7 +183,7 @@ class _Run:
 
     def _prove(self, contender: Contender, model: Model) -> None:
         """A variant that is wrong here is never recommended. An engine proved itself on load."""
-        if contender.backend == OnnxRuntime.name:
+        if contender.on_cpu:
             variant = self.bundle.variant(contender.variant)
             if fault := self_test_fault(self.bundle, variant, model.backend):
                 self.wrong[variant.name] = fault

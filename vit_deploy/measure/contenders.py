@@ -16,7 +16,13 @@ from vit_deploy.errors import UnavailableError
 from vit_deploy.extras import needs
 from vit_deploy.measure.latency import Timer, wall_clock
 from vit_deploy.runtime.backends import Backend, GpuBackend
-from vit_deploy.runtime.loading import BACKENDS, backends_for, open_backend
+from vit_deploy.runtime.loading import (
+    BACKENDS,
+    backends_for,
+    choose_backend,
+    fault_on_load,
+    open_backend,
+)
 from vit_deploy.runtime.model import Model
 
 
@@ -30,6 +36,11 @@ class Contender(NamedTuple):
     @property
     def in_bundle(self) -> bool:
         return self.backend in BACKENDS
+
+    @property
+    def on_cpu(self) -> bool:
+        """Of the bundle's own variants."""
+        return BACKENDS.get(self.backend) == "cpu"
 
     def _open(self, bundle: Bundle, threads: int) -> Backend:
         if self.in_bundle:
@@ -53,10 +64,18 @@ class Contender(NamedTuple):
         return seconds, peak
 
 
-def contenders(bundle: Bundle, names: Collection[str] = ()) -> list[Contender]:
-    """These variants, each on the backend that it was made for; or else all, and PyTorch."""
+def contenders(
+    bundle: Bundle, names: Collection[str] = (), backend: str | None = None
+) -> list[Contender]:
+    """These variants, or else all and PyTorch. `backend` is for those that can take it."""
     chosen = [bundle.variant(name) for name in dict.fromkeys(names)] or bundle.manifest.variants
-    variants = [Contender(v.name, backends_for(v)[-1]) for v in chosen]
+    able = [v for v in chosen if backend in backends_for(v) and BACKENDS[backend] == v.device]
+    if backend and not able:
+        choose_backend(chosen[0], chosen[0].device, backend)  # says why not
+    variants = [
+        Contender(v.name, choose_backend(v, v.device, backend if v in able else None))
+        for v in chosen
+    ]
     if names:
         return variants
     on_cuda = ["fp16", "fp16-fast"] if _schedule(bundle) else ["fp16"]
@@ -89,8 +108,10 @@ def _peak_bytes() -> int:
 
 def _report_footprint(folder: str, variant: str, backend: str, threads: str) -> None:
     start = time.perf_counter()
-    bundle = Bundle(folder)
-    with Contender(variant, backend).load(bundle, int(threads)) as model:
+    bundle, contender = Bundle(folder), Contender(variant, backend)
+    with contender.load(bundle, int(threads)) as model:
+        if contender.in_bundle:
+            fault_on_load(bundle, bundle.variant(variant), model.backend)  # part of a `load`
         seconds = time.perf_counter() - start
         model.run(bundle.probe_batch(1))
     print(json.dumps([seconds, _peak_bytes()]))

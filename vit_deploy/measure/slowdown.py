@@ -27,6 +27,8 @@ _MOST_REPEATS = 6
 class Pair(Record):
     variant: str
     baseline_variant: str
+    backend: str
+    baseline_backend: str
     batch: int
     threads: int
     ms: float
@@ -69,6 +71,7 @@ def compare_speed(
     threads: Sweep | None = None,
     rounds: int = 15,
     variants: Collection[str] = (),
+    backend: str | None = None,
     require: Collection[str] = (),
 ) -> Comparison:
     """Time the variants that both bundles have, and the two that `load` takes by default."""
@@ -77,13 +80,15 @@ def compare_speed(
     check_backend_names(require)
     new, old, sizes = Bundle(bundle), Bundle(baseline), batch_sizes(batch)
     pairs, notes, timed = [], dict[str, None](), set()
-    for (ours, theirs), count in product(_pairings(new, old, variants), thread_counts(threads)):
+    pairings = _pairings(new, old, variants, backend)
+    for (ours, theirs), count in product(pairings, thread_counts(threads)):
         try:
             with ours.load(new, count) as first, theirs.load(old, count) as second:
                 for size in sizes:
                     timers = model_timer(first, new, size), model_timer(second, old, size)
                     found = judge_timers(*timers, max_slowdown, rounds)
                     found |= {"variant": ours.variant, "baseline_variant": theirs.variant}
+                    found |= {"backend": ours.backend, "baseline_backend": theirs.backend}
                     pairs.append(Pair(batch=size, threads=count, **found))
             timed.add(ours.backend)
         except UnavailableError as error:
@@ -126,12 +131,14 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
 
 
 def _pairings(
-    new: Bundle, old: Bundle, names: Collection[str]
+    new: Bundle, old: Bundle, names: Collection[str], backend: str | None
 ) -> Iterator[tuple[Contender, Contender]]:
-    ours, theirs = ([c for c in contenders(each, names) if c.in_bundle] for each in (new, old))
-    for backend in dict.fromkeys(contender.backend for contender in ours):
+    ours, theirs = (
+        [c for c in contenders(each, names, backend) if c.in_bundle] for each in (new, old)
+    )
+    for on_cpu in (True, False):
         # A bundle that has lost its fastest variant is slower for whoever names none.
-        first = [next((c for c in side if c.backend == backend), None) for side in (ours, theirs)]
-        if first[0] and first[1] and first[0] != first[1]:
+        first = [next((c for c in side if c.on_cpu == on_cpu), None) for side in (ours, theirs)]
+        if first[0] and first[1] and first[0].variant != first[1].variant:
             yield first[0], first[1]
-    yield from ((contender, contender) for contender in ours if contender in theirs)
+    yield from ((a, b) for a, b in product(ours, theirs) if a.variant == b.variant)

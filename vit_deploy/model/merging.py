@@ -130,5 +130,6 @@ def _merge_once(places: Tensor, mass: Tensor, count: int) -> Tensor:
     kept = leaving.topk(count).indices
     unavailable = torch.full_like(leaving, _NEVER).scatter(1, kept, 0.0)
     # A kept token goes to itself even beside an identical one, so that no cluster is empty.
-    target = (cost + unavailable[:, None]).argmin(2).scatter(1, kept, kept)
+    # The cost is symmetric, and OpenVINO searches columns ten times as fast as rows.
+    target = (cost + unavailable[:, :, None]).argmin(1).scatter(1, kept, kept)
     return (kept[:, :, None] == target[:, None]).to(places.dtype)

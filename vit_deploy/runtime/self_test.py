@@ -11,8 +11,9 @@ from vit_deploy.runtime.preprocess import Preprocessor
 BATCH_SIZES = (1, 2, 3, 10)
 
 
-def probe_outputs(bundle: Bundle, backend: Backend) -> Floats:
-    batches = np.split(bundle.array(PROBE_INPUTS), np.cumsum(BATCH_SIZES))
+def probe_outputs(bundle: Bundle, backend: Backend, singly: bool = False) -> Floats:
+    probes = bundle.array(PROBE_INPUTS)
+    batches = np.split(probes, len(probes) if singly else np.cumsum(BATCH_SIZES))
     return np.concatenate([backend.run(batch) for batch in batches if len(batch)])
 
 
@@ -22,8 +23,10 @@ def probe_references(bundle: Bundle, variant: Variant) -> dict[str, Floats]:
     return {name: bundle.array(file) for name, file in files.items()}
 
 
-def self_test_fault(bundle: Bundle, variant: Variant, backend: Backend) -> str | None:
-    outputs = probe_outputs(bundle, backend)
+def self_test_fault(
+    bundle: Bundle, variant: Variant, backend: Backend, singly: bool = False
+) -> str | None:
+    outputs = probe_outputs(bundle, backend, singly)
     for name, reference in probe_references(bundle, variant).items():
         parity = compare(reference, outputs, bundle.manifest.output.kind)
         if not variant.tolerance.holds(parity):

@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vit_deploy.bundle.hashing import sha256_of
 
@@ -13,10 +14,19 @@ if TYPE_CHECKING:
     from vit_deploy.runtime.backends import Backend
     from vit_deploy.runtime.model import Model
 
+
+class Request(NamedTuple):
+    folder: Path
+    variant: str | None
+    device: str
+    threads: int | None
+    backend: str | None
+
+
 OpenedEarly = Callable[[Path], "Backend | None"]
 """Gives the backend, if this is the graph that was opened."""
 
-_anticipated: dict[tuple[Path, str | None, str, int | None], OpenedEarly] = {}
+_anticipated: dict[Request, OpenedEarly] = {}
 
 
 def load(
@@ -24,40 +34,49 @@ def load(
     variant: str | None = None,
     device: str = "cpu",
     threads: int | None = None,
+    backend: str | None = None,
 ) -> "Model":
-    """Open a bundle. Without `variant`, take the fastest one that `device` can run."""
-    request = Path(bundle), variant, device, threads
-    opened_early = _anticipated.pop(request, None) or _open_early(*request)
+    """Open a bundle. Without `variant` or `backend`, take the fastest that `device` can run."""
+    request = Request(Path(bundle), variant, device, threads, backend)
+    opened_early = _anticipated.pop(request, None) or _open_early(request)
     from vit_deploy.runtime.loading import open_model
 
-    return open_model(*request, opened_early)
+    return open_model(request, opened_early)
 
 
-def anticipate(folder: Path, variant: str | None, device: str, threads: int | None) -> None:
+def anticipate(request: Request) -> None:
     """Begin a `load` that is about to be called with these arguments."""
-    _anticipated[folder, variant, device, threads] = _open_early(folder, variant, device, threads)
+    _anticipated[request] = _open_early(request)
 
 
-def _open_early(folder: Path, variant: str | None, device: str, threads: int | None) -> OpenedEarly:
-    if device != "cpu":
+def _open_early(request: Request) -> OpenedEarly:
+    """Only a guess. Where it fails, the full reading of the bundle says what is wrong."""
+    try:
+        manifest = json.loads((request.folder / "manifest.json").read_bytes())
+        variant = next(
+            each
+            for each in manifest["variants"]
+            if each["device"] == request.device == "cpu" and request.variant in (None, each["name"])
+        )
+    except (OSError, ValueError, LookupError, TypeError, StopIteration):
         return lambda _: None
     helper = ThreadPoolExecutor(1)
-    sound = helper.submit(_sound_graph, folder, variant)
+    sound = helper.submit(_sound_graph, request.folder, variant, manifest)
     from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+    from vit_deploy.runtime.backends.openvino import OpenVino, openvino_is_faster
 
-    early = helper.submit(lambda: OnnxRuntime(sound.result(), threads))
+    gate = variant.get("openvino")
+    opener: Callable[[Path, int | None], Backend] = OnnxRuntime
+    if isinstance(gate, dict) and (
+        request.backend == OpenVino.name if request.backend else openvino_is_faster()
+    ):
+        opener = partial(OpenVino, bf16=bool(gate.get("bf16")))
+    early = helper.submit(lambda: opener(sound.result(), request.threads))
     helper.shutdown(wait=False)
     return lambda graph: None if early.exception() or sound.result() != graph else early.result()
 
 
-def _sound_graph(folder: Path, name: str | None) -> Path:
-    """Only a guess. If it raises, the full reading of the bundle says what is wrong."""
-    manifest = json.loads((folder / "manifest.json").read_bytes())
-    variant = next(
-        each
-        for each in manifest["variants"]
-        if (each["name"] == name if name else each["device"] == "cpu")
-    )
+def _sound_graph(folder: Path, variant: dict[str, Any], manifest: dict[str, Any]) -> Path:
     for file in filter(None, (variant["graph"], variant["weights"])):
         if Path(file).name != file or sha256_of(folder / file) != manifest["files"][file]["sha256"]:
             raise ValueError(file)

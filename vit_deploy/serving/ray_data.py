@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from vit_deploy.bundle.manifest import MANIFEST
+from vit_deploy.bundle.manifest import MANIFEST, Variant
 from vit_deploy.bundle.reader import Bundle, PathLike
 from vit_deploy.errors import DeviceError, UnavailableError
 from vit_deploy.extras import needs
 from vit_deploy.runtime.answers import Row
-from vit_deploy.runtime.loading import candidates
+from vit_deploy.runtime.loading import candidates, choose_backend
 from vit_deploy.runtime.model import check_top_k, groups
 from vit_deploy.runtime.start import load
 from vit_deploy.runtime.threads import thread_count
@@ -32,6 +32,7 @@ def predict_on_ray(
     variant: str | None = None,
     device: str = "cpu",
     threads: int | None = None,
+    backend: str | None = None,
     top_k: int = 5,
 ) -> Iterator[Row]:
     """The rows of `Model.predict_files`, in its order.
@@ -44,7 +45,9 @@ def predict_on_ray(
 
     check_top_k(top_k)
     opened, threads = Bundle(bundle), thread_count(1 if threads is None else threads)
-    files = _needed_files(opened, variant, device)
+    wanted = candidates(opened, variant, device)  # which GPU variant depends on each worker's GPU
+    choose_backend(wanted[0], device, backend)  # refuses a wrong one before the cluster starts
+    files = _needed_files(opened, wanted)
     names = list(list_images([paths] if isinstance(paths, str | os.PathLike) else paths))
     if not names:
         return
@@ -62,7 +65,7 @@ def predict_on_ray(
         delivery = {name: ray.put(path.read_bytes()) for name, path in files.items()}
         dataset = dataset.map(
             _Predictor,
-            fn_constructor_args=(delivery, variant, device, threads, top_k),
+            fn_constructor_args=(delivery, top_k, variant, device, threads, backend),
             compute=_pool(resources, len(tasks)),
             num_cpus=resources["CPU"],
             num_gpus=resources["GPU"],
@@ -78,15 +81,13 @@ def predict_on_ray(
 
 
 class _Predictor:
-    def __init__(
-        self, delivery: dict[str, Any], variant: str | None, device: str, threads: int, top_k: int
-    ) -> None:
+    def __init__(self, delivery: dict[str, Any], top_k: int, *options: Any) -> None:
         import ray
 
         with tempfile.TemporaryDirectory() as folder:
             for name, content in delivery.items():
                 Path(folder, name).write_bytes(ray.get(content))
-            self._model, self._top_k = load(folder, variant, device, threads), top_k
+            self._model, self._top_k = load(folder, *options), top_k
 
     def __call__(self, task: dict[str, bytes]) -> dict[str, bytes]:
         files = (f if isinstance(f, tuple) else (f, fetch(f)) for f in pickle.loads(task["data"]))
@@ -103,9 +104,7 @@ def _read_local(task: dict[str, bytes], folder: str) -> dict[str, bytes]:
         os.chdir(own_folder)
 
 
-def _needed_files(bundle: Bundle, variant: str | None, device: str) -> dict[str, Path]:
-    """Which GPU variant is the default depends on each worker's GPU."""
-    wanted = candidates(bundle, variant, device)
+def _needed_files(bundle: Bundle, wanted: list[Variant]) -> dict[str, Path]:
     others = [each for each in bundle.manifest.variants if each not in wanted]
     names = bundle.manifest.files.keys() - {file for each in others for file in each.graph_files}
     return {MANIFEST: bundle.folder / MANIFEST} | {name: bundle.path(name) for name in names}

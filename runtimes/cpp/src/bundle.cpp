@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-constexpr int kFormatVersion = 2;
+constexpr int kFormatVersion = 3;
 constexpr char kLabels[] = "labels.json";
 
 [[noreturn]] void damaged(const fs::path& path, const std::string& cause) {

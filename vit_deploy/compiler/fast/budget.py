@@ -13,7 +13,7 @@ from vit_deploy.measure.gates import Z95
 _LEAST_HELD_OUT = 32
 _ESTIMATE_ERROR = 0.2  # of `Budget.noise`, relative, on this many images or more:
 _ENOUGH_TO_ESTIMATE = 325
-_NINETEEN_IN_TWENTY = 1.645  # standard deviations, on one side
+_NINETY_NINE_IN_100 = 2.326  # standard deviations, on one side
 _RIVALS = 100
 _GROUPS = 4
 _MISSED = 1.15  # trained models change more answers with their own errors than with borrowed ones
@@ -56,7 +56,7 @@ class Budget:
         # The search has as many images as are held out.
         error = _ESTIMATE_ERROR * math.sqrt(max(_ENOUGH_TO_ESTIMATE / self.held_out, 1))
         variance = shares * (1 - shares) / self.held_out + (error * shares) ** 2
-        unlucky = shares + _NINETEEN_IN_TWENTY * np.sqrt(variance)
+        unlucky = shares + _NINETY_NINE_IN_100 * np.sqrt(variance)
         return float(shares[unlucky <= slack].max())
 
     def noise(self, reference: Floats, outputs: Floats) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -17,12 +18,24 @@ from vit_deploy.measure.profile import profile_graph
 from vit_deploy.model import ViTConfig
 from vit_deploy.model.layers import Linear
 from vit_deploy.model.merging import LEAST_KEPT_PER_ROUND, round_counts
+from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
+from vit_deploy.runtime.backends.openvino import OpenVino, has_vnni, openvino_is_faster
 
 _DEGREES = {"attn": 2, "merge": 2, "mlp": 1}
-# In integer multiplications, as measured with AVX2: one more pass over a value, such as scaling,
-# quantizing or activating it, and one multiplication inside attention.
-_FOR_AN_OUTPUT = 120
-_FOR_A_FLOAT = 3
+
+
+class Costs(NamedTuple):
+    """Of the work around the integer matmuls, in integer multiplications."""
+
+    output: int
+    """Scaling or quantizing one value."""
+    activation: int
+    attention: int
+    """One multiplication inside it."""
+
+
+WITH_AVX2 = Costs(output=120, activation=120, attention=3)
+_WITH_VNNI = Costs(output=120, activation=350, attention=7)
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class Timing:
     config: ViTConfig
     curves: dict[str, np.polynomial.Polynomial]
     fixed: float
+    costs: Costs
 
     def block(self, index: int, tokens: int, kept: int) -> float:
         if index not in self.config.merging_blocks:  # its keys and values: a third of the work
@@ -46,7 +60,9 @@ class Timing:
 
     def saves(self, stage: str, tokens: Floats, sizes: Mapping[str, int]) -> Floats:
         """What thinning the parts of a stage saves, for each count of tokens."""
-        thinned, full = (_work(self.config, stage, tokens, each) for each in (sizes, {}))
+        thinned, full = (
+            _work(self.config, self.costs, stage, tokens, each) for each in (sizes, {})
+        )
         return self.curves[stage](tokens) * (1 - thinned / full)
 
     def of(self, schedule: Schedule) -> float:
@@ -61,7 +77,9 @@ class Timing:
         return float(time)
 
 
-def _work(config: ViTConfig, stage: str, tokens: Floats, sizes: Mapping[str, int]) -> Floats:
+def _work(
+    config: ViTConfig, costs: Costs, stage: str, tokens: Floats, sizes: Mapping[str, int]
+) -> Floats:
     """For one token, in integer multiplications."""
     width, size = config.width, full_sizes(config) | dict(sizes)
 
@@ -69,19 +87,19 @@ def _work(config: ViTConfig, stage: str, tokens: Floats, sizes: Mapping[str, int
         return [size[rank]] if size[rank] < width else []
 
     def layers(*widths: int) -> int:
-        return sum((inputs + _FOR_AN_OUTPUT) * outputs for inputs, outputs in pairwise(widths))
+        return sum((inputs + costs.output) * outputs for inputs, outputs in pairwise(widths))
 
-    norm = np.full(tokens.shape, _FOR_AN_OUTPUT * width)
+    norm = np.full(tokens.shape, costs.output * width)
     if stage == "mlp":
         chain = width, *through("fc1_ranks"), size["neurons"], *through("fc2_ranks"), width
-        return norm + layers(*chain) + _FOR_AN_OUTPUT * size["neurons"]
+        return norm + layers(*chain) + costs.activation * size["neurons"]
     inner = config.heads * size["head_widths"]
-    mixing = _FOR_A_FLOAT * 2 * tokens * inner
+    mixing = costs.attention * 2 * tokens * inner
     return norm + layers(width, *through("qkv_ranks"), 3 * inner) + mixing + layers(inner, width)
 
 
 def measure_timing(graphs: Graphs, describers: Mapping[int, Linear]) -> Timing:
-    """Profile one INT8 graph whose blocks have a range of token counts."""
+    """Profile one INT8 graph whose blocks have a range of token counts, as `load` would run it."""
     if "int8" not in graphs.precisions:
         graphs = replace(graphs, precisions=["int8"])
     config, plan = graphs.model.config, graphs.plan("int8")
@@ -92,7 +110,8 @@ def measure_timing(graphs: Graphs, describers: Mapping[int, Linear]) -> Timing:
             schedule[index] = config.prefix_tokens + patches
     probe = graphs.of(graphs.model.merging(schedule, describers))
     with temporary_file(probe.graph_from("int8", plan)) as path:
-        times = profile_graph(path, graphs.calibration[:1]).stages
+        backend = OpenVino if openvino_is_faster() else OnnxRuntime
+        times = profile_graph(path, graphs.calibration[:1], backend.name).stages
 
     points: dict[str, list[tuple[int, float]]] = {"attn": [], "merge": [], "mlp": []}
     tokens = config.tokens
@@ -106,7 +125,7 @@ def measure_timing(graphs: Graphs, describers: Mapping[int, Linear]) -> Timing:
         stage: _rising_curve(np.array(found), _DEGREES[stage]) for stage, found in points.items()
     }
     last = 0 if config.pools_patches else times[f"blocks.{config.depth - 1}.mlp"]
-    return Timing(config, curves, times["stem"] + last)
+    return Timing(config, curves, times["stem"] + last, _WITH_VNNI if has_vnni() else WITH_AVX2)
 
 
 def _rising_curve(points: Floats, degree: int) -> np.polynomial.Polynomial:

@@ -1,0 +1,133 @@
+"""OpenVINO on the CPU. It folds the work between the integer matmuls into them."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vit_deploy.errors import DeviceError, InputError
+from vit_deploy.extras import needs
+from vit_deploy.runtime.threads import thread_count
+
+# A dynamic batch is a third slower, so graphs are compiled for one image and for a group.
+_GROUP = 8
+_AVX512_VNNI = 23  # OpenCV's number for it
+
+
+def openvino_is_installed() -> bool:
+    return find_spec("openvino") is not None
+
+
+def openvino_is_faster() -> bool:
+    """Than ONNX Runtime, on 8-bit graphs."""
+    return openvino_is_installed() and has_vnni()
+
+
+def has_vnni() -> bool:
+    import cv2
+
+    return cv2.checkHardwareSupport(_AVX512_VNNI)
+
+
+@cache
+def openvino() -> ModuleType:
+    """A plain import would report itself to Google Analytics; without that package, it cannot."""
+    hidden = "openvino_telemetry" not in sys.modules
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    try:
+        with needs("openvino", "The OpenVINO backend"):
+            import openvino as library
+    finally:
+        if hidden:
+            del sys.modules["openvino_telemetry"]
+    return library
+
+
+class OpenVino:
+    name = "openvino"
+
+    def __init__(
+        self, graph: Path, threads: int | None = None, bf16: bool = True, profiled: bool = False
+    ) -> None:
+        """`bf16` lets the float operators use it, where the processor has it."""
+        self._core, threads = openvino().Core(), thread_count(threads)
+        # Half a group on each half of the threads is a tenth faster: they seldom wait for others.
+        self._streams = 1 if threads % 2 else 2
+        self._settings = {
+            "PERF_COUNT": profiled,
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,  # or two processes would take the same cores
+            **({} if bf16 else {"INFERENCE_PRECISION_HINT": "f32"}),
+        }
+        self._lock = threading.Lock()
+        self._compiled: dict[int, Any] = {}
+        with _explained("cannot load the graph"):
+            self._model = self._core.read_model(graph)
+        precision = self._compiled_for(1).get_property("INFERENCE_PRECISION_HINT")
+        self.bf16 = precision == openvino().Type.bf16
+
+    def run(self, batch: NDArray[Any]) -> NDArray[np.float32]:
+        return np.concatenate([self._infer(part) for part in _parts(batch)])
+
+    def executed_graph(self, batch: NDArray[Any]) -> Any:
+        """The fused graph that runs the first part of `batch`, with times if it is profiled."""
+        return self._compiled_for(len(_parts(batch)[0])).get_runtime_model()
+
+    def close(self) -> None:
+        with self._lock:
+            self._model = None
+            self._compiled.clear()
+
+    def _compiled_for(self, images: int) -> Any:
+        """Each takes about a second and a copy of the weights, so only on first need."""
+        with self._lock:
+            if self._model is None:
+                raise InputError("This model is closed. Load it again.")
+            if images not in self._compiled:
+                streams = min(self._streams, images)
+                with _explained("cannot compile the graph"):
+                    shape = self._model.input().get_partial_shape()[1:].to_shape()
+                    self._model.reshape([images // streams, *shape])
+                    self._compiled[images] = self._core.compile_model(
+                        self._model, "CPU", self._settings | {"NUM_STREAMS": streams}
+                    )
+            return self._compiled[images]
+
+    def _infer(self, part: NDArray[Any]) -> NDArray[np.float32]:
+        """With new requests, since threads cannot share one."""
+        compiled = self._compiled_for(len(part))
+        with _explained(f"fails on a batch of {len(part)}"):
+            if len(part) == 1:
+                return compiled.create_infer_request().infer(part)[0]
+            requests = [compiled.create_infer_request() for _ in range(self._streams)]
+            for request, share in zip(requests, np.split(part, self._streams), strict=True):
+                request.start_async(share)
+            for request in requests:
+                request.wait()
+            return np.concatenate([request.get_output_tensor().data for request in requests])
+
+
+def _parts(batch: NDArray[Any]) -> list[NDArray[Any]]:
+    """Whole groups, then the rest one by one."""
+    grouped = len(batch) - len(batch) % _GROUP
+    starts = [*range(0, grouped, _GROUP), *range(grouped, len(batch))]
+    return np.split(batch, starts[1:])
+
+
+@contextlib.contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its errors share no narrower base
+        raise DeviceError(
+            f"OpenVINO {openvino().__version__} {failure} ({' '.join(str(error).split())}). "
+            "Upgrade openvino, or choose the backend onnxruntime."
+        ) from error
