@@ -32,10 +32,12 @@ test-slow test-gpu: test-%: $(VENV)/.test
 	$(BIN)/pytest -m $* -rs
 
 cpp: $(CPP_PREFIX)
-	$(CMAKE) -B build/cpp -DCMAKE_BUILD_TYPE=Release -DVIT_DEPLOY_TESTS=ON
+	$(CMAKE) -B build/cpp -DCMAKE_BUILD_TYPE=Release -DVIT_DEPLOY_TESTS=ON -DOPENVINO_ROOT="$(OPENVINO_ROOT)"
 	cmake --build build/cpp --parallel 2
 
-test-cpp: cpp $(VENV)/.test
+# One build has OpenVINO, from its wheel where there is one, and the other has not.
+test-cpp: $(CPP_PREFIX) $(VENV)/.test
+	$(MAKE) cpp OPENVINO_ROOT="$$(find "$(abspath $(VENV))" -type d -path '*/site-packages/openvino' -prune)"
 	$(CMAKE) -B build/cpp-asan -DVIT_DEPLOY_TESTS=ON -DCMAKE_CXX_FLAGS="-g1 -fsanitize=address"
 	cmake --build build/cpp-asan --parallel 2
 	$(BIN)/pytest -m cpp

@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 import numpy as np
+import pytest
 import skimage.data
 import torch
 import transformers
@@ -11,6 +12,7 @@ from PIL import Image
 from torch import nn
 
 from vit_deploy.model import ViT, ViTConfig
+from vit_deploy.runtime.backends.openvino import openvino_is_installed
 
 TRAINED = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 SMALL = ViTConfig(
@@ -25,6 +27,8 @@ HF_SMALL = {
 }
 TIMM_SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 4}
 NAMES = ["cat", "dog", "[red]a|b[/red]", "naïve, plain", "<script>"]
+
+needs_openvino = pytest.mark.skipif(not openvino_is_installed(), reason="it has no wheel here")
 
 
 def randomized(module, seed=0):

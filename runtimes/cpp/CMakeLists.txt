@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.18)
 project(vit_deploy VERSION 0.1.0 LANGUAGES CXX)
 
 option(VIT_DEPLOY_TESTS "Build the test programs" OFF)
+set(OPENVINO_ROOT "" CACHE PATH "OpenVINO's folder, to run 8-bit variants on it")
+string(COMPARE NOTEQUAL "${OPENVINO_ROOT}" "" VIT_DEPLOY_HAS_OPENVINO)
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -29,6 +31,12 @@ target_link_libraries(vit_deploy
   PUBLIC opencv_core
   PRIVATE opencv_imgcodecs opencv_imgproc OnnxRuntime::OnnxRuntime OpenSSL::Crypto Threads::Threads
           ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+if(VIT_DEPLOY_HAS_OPENVINO)
+  target_sources(vit_deploy PRIVATE src/openvino.cpp)
+  target_link_libraries(vit_deploy PRIVATE openvino::runtime)
+else()
+  target_sources(vit_deploy PRIVATE src/without_openvino.cpp)
+endif()
 
 add_executable(vit-predict tools/vit_predict.cpp)
 target_link_libraries(vit-predict PRIVATE vit_deploy)
@@ -47,9 +55,13 @@ endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/vit_deploy)
 write_basic_package_version_file(vit_deployConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+configure_file(vit_deployConfig.cmake.in vit_deployConfig.cmake @ONLY)
 install(TARGETS vit_deploy EXPORT vit_deployTargets)
 install(TARGETS vit-predict)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT vit_deployTargets NAMESPACE vit_deploy:: DESTINATION ${package_folder})
 install(DIRECTORY cmake/ DESTINATION ${package_folder})
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/vit_deployConfigVersion.cmake DESTINATION ${package_folder})
+install(FILES
+  ${CMAKE_CURRENT_BINARY_DIR}/vit_deployConfig.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/vit_deployConfigVersion.cmake
+  DESTINATION ${package_folder})

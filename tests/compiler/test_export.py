@@ -15,6 +15,7 @@ from tests.helpers import (
     TIMM_SMALL,
     TRAINED,
     TransformerImageClassifier,
+    needs_openvino,
     random_pixels,
     randomized,
     relative_error,
@@ -60,8 +61,9 @@ def test_int8_is_close_on_new_pictures(trained_bundle, new_pictures):
 
 
 @pytest.mark.parametrize("variant", ["int8", "int8-fast"])
-def test_an_image_has_the_same_output_in_any_batch(trained_bundle, new_pictures, variant):
-    model = vit_deploy.load(trained_bundle, variant)
+@pytest.mark.parametrize("backend", ["onnxruntime", pytest.param("openvino", marks=needs_openvino)])
+def test_an_image_has_the_same_output_in_any_batch(trained_bundle, new_pictures, variant, backend):
+    model = vit_deploy.load(trained_bundle, variant, backend=backend)
     neighbours = np.stack([np.zeros_like(new_pictures[0]), np.full_like(new_pictures[0], 255)])
     together = model.run(np.concatenate([neighbours, new_pictures]))
     alone = np.concatenate([model.run(picture[None]) for picture in new_pictures])

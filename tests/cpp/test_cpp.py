@@ -12,7 +12,7 @@ import pytest
 
 import vit_deploy
 from tests.faults import change_weights, rehash, swap_channels
-from tests.helpers import edit_json, small_vit, write_photos
+from tests.helpers import edit_json, needs_openvino, small_vit, write_photos
 from tests.pictures import readable_files, unreadable_files, write_files
 from vit_deploy.bundle.manifest import FORMAT_VERSION
 from vit_deploy.bundle.parity import compare
@@ -89,18 +89,46 @@ def test_every_kind_of_input_and_output(model, options, cli, tmp_path):
         assert_same_lines(found.stdout.decode(), cli("predict", *arguments, "--json", "-").out)
 
 
+def parity_with_python(build, bundle, name, backend, photos, folder):
+    model = vit_deploy.load(bundle, name, backend=backend)
+    pixels = np.stack([model.preprocess(file) for file in sorted(photos.iterdir())[:11]])
+    files = write_files(folder, {str(n): (each.tobytes(), None) for n, each in enumerate(pixels)})
+    found = run(build / "vit-checks", "outputs", bundle, name, backend, *files).stdout
+    return compare(model.run(pixels), np.frombuffer(found, np.float32).reshape(11, -1), "classes")
+
+
 @pytest.mark.parametrize("name", ["fp32", "int8", "int8-fast"])
 def test_identical_pixels_give_the_same_outputs(
-    check, predict, trained_bundle, photos, name, tmp_path
+    build, predict, trained_bundle, photos, name, tmp_path
 ):
-    model = vit_deploy.load(trained_bundle, name)
-    pixels = np.stack([model.preprocess(file) for file in sorted(photos.iterdir())[:11]])
-    files = write_files(tmp_path, {str(n): (each.tobytes(), None) for n, each in enumerate(pixels)})
-    found = np.frombuffer(check("outputs", trained_bundle, name, *files).stdout, np.float32)
-    parity = compare(model.run(pixels), found.reshape(11, -1), "classes")
+    parity = parity_with_python(build, trained_bundle, name, "onnxruntime", photos, tmp_path)
     assert Bundle(trained_bundle).variant(name).tolerance.holds(parity)
     assert name != "fp32" or parity.largest_error < 1e-3
     assert "passed" in predict(trained_bundle, "--self-test", "--variant", name).stderr
+
+
+@needs_openvino
+@pytest.mark.parametrize("bf16", [True, False])
+def test_openvino_gives_exactly_what_it_gives_in_python(trained_bundle, photos, bf16, tmp_path):
+    bundle = shutil.copytree(trained_bundle, tmp_path / "bundle")
+    edit_json(bundle / "manifest.json", lambda m: m["variants"][0]["openvino"].update(bf16=bf16))
+    parity = parity_with_python(PLAIN, bundle, "int8-fast", "openvino", photos, tmp_path)
+    assert parity.largest_error == 0
+
+
+@needs_openvino
+def test_openvino_is_chosen_as_in_python_and_only_where_it_is_proved(bundle):
+    with_it, without = ([ROOT / "build" / b / "vit-predict", bundle] for b in ("cpp", "cpp-asan"))
+    chosen = vit_deploy.load(bundle).backend.name
+    assert f"on {chosen}." in run(*with_it, "--self-test").stderr
+    assert "on onnxruntime." in run(*without, "--self-test").stderr
+    wanted = [bundle / "probes.first.png", "--backend", "openvino"]
+    assert "built without OpenVINO" in run(*without, *wanted, code=2).stderr
+    assert "has not passed its gate" in run(*with_it, *wanted, "--variant", "fp32", code=2).stderr
+    change_weights(bundle / "int8.onnx", "readout.head.0.weight", np.negative)
+    rehash(bundle)
+    refused = run(*with_it, *wanted, code=1)
+    assert ("misses its self-test" in refused.stderr, refused.stdout) == (True, b"")
 
 
 def test_every_format_gives_the_pixels_that_python_gives(check, trained_bundle, tmp_path):
@@ -165,7 +193,7 @@ def test_a_bad_bundle_is_refused(predict, bundle, change, cause):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_damage_is_named_whatever_onnx_runtime_makes_of_it(predict, bundle, seed):
+def test_damage_is_named_whatever_the_backend_makes_of_it(predict, bundle, seed):
     content = bytearray((bundle / "int8.onnx").read_bytes())
     place = np.random.default_rng(seed).integers(len(content) // (1 + seed))
     content[place] ^= 0xFF
@@ -176,6 +204,7 @@ def test_damage_is_named_whatever_onnx_runtime_makes_of_it(predict, bundle, seed
 def test_bad_options_are_named(predict, small_bundle, tmp_path):
     assert "not a bundle" in predict(tmp_path, "a.jpg", code=2).stderr
     assert "choose from int8" in predict(small_bundle, "a.jpg", "--variant", "x", code=2).stderr
+    assert "no backend 'x'" in predict(small_bundle, "a.jpg", "--backend", "x", code=2).stderr
     assert "--top-k takes" in predict(small_bundle, "a.jpg", "--top-k", "0", code=2).stderr
 
 

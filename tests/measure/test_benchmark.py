@@ -30,9 +30,10 @@ def test_bench_covers_pytorch_and_each_variant(small_bundle, cli, tmp_path):
         (r["variant"], r["backend"], r["batch"]): r
         for r in json.loads((tmp_path / "b.json").read_text())["results"]
     }
-    systems = [("int8", "onnxruntime"), ("fp32", "onnxruntime"), ("fp32", "pytorch")]
+    fastest = vit_deploy.load(small_bundle).backend.name
+    systems = [("int8", fastest), ("fp32", "onnxruntime"), ("fp32", "pytorch")]
     assert {(*system, batch) for system in systems for batch in (1, 3)} <= rows.keys()
-    int8 = rows["int8", "onnxruntime", 1]
+    int8 = rows["int8", fastest, 1]
     assert int8["size_bytes"] == (small_bundle / "int8.onnx").stat().st_size
     # Measured in a process of its own, not in this one with torch in it.
     assert 1e7 < int8["peak_memory_bytes"] < rows["fp32", "pytorch", 1]["peak_memory_bytes"]
@@ -46,8 +47,8 @@ def test_a_sweep_with_a_profile(small_bundle, cli):
     blocks = [f"blocks.{block}.{part}" for block in (0, 1) for part in ("attn", "mlp")]
     assert list(profile.stages) == ["stem", *blocks, "readout"]
     assert sum(profile.operators.values()) == pytest.approx(sum(profile.stages.values()))
-    table = cli("bench", small_bundle, "--variant", "int8", "--rounds", "1", "--profile").out
-    assert "MatMulIntegerToFloat" in table
+    options = "--variant int8 --backend onnxruntime --rounds 1 --profile".split()
+    assert "MatMulIntegerToFloat" in cli("bench", small_bundle, *options).out
 
 
 def test_the_advice_follows_the_timings_but_never_to_a_wrong_variant(bundle):

@@ -13,6 +13,7 @@ import vit_deploy
 from tests.helpers import NAMES, photo, random_pixels, write_photos
 from vit_deploy.runtime import threads
 from vit_deploy.runtime.answers import interpret
+from vit_deploy.runtime.backends.openvino import OpenVino
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +127,7 @@ def test_a_damaged_graph_or_one_outside_the_bundle_is_never_opened(bundle, monke
     monkeypatch.setattr(
         onnxruntime, "InferenceSession", lambda graph, *_, **__: opened.append(graph)
     )
+    monkeypatch.setattr(OpenVino, "__init__", lambda _, graph, *__, **___: opened.append(graph))
     shutil.copy(bundle / "int8.onnx", bundle.parent)
     (bundle / "int8.onnx").write_bytes(b"damaged")
     with pytest.raises(vit_deploy.DamagedBundleError, match="hash"):

@@ -26,3 +26,8 @@ if(NOT TARGET OnnxRuntime::OnnxRuntime)
     # conda-forge's libraries need the newer libstdc++ that lies beside them.
     INTERFACE_LINK_DIRECTORIES ${_vit_deploy_folder})
 endif()
+
+if(VIT_DEPLOY_HAS_OPENVINO)
+  find_package(OpenVINO REQUIRED COMPONENTS Runtime
+    PATHS ${OPENVINO_ROOT} PATH_SUFFIXES cmake runtime/cmake NO_DEFAULT_PATH)
+endif()

@@ -63,6 +63,10 @@ Variant parse_variant(const json& fields) {
                   plain(fields.at("probe_outputs")),
                   {tolerance.at("metric"), tolerance.at("value")}};
   if (!fields.at("weights").is_null()) variant.graph_files.push_back(plain(fields.at("weights")));
+  if (const json gate = fields.value("openvino", json()); !gate.is_null()) {
+    variant.on_openvino = true;
+    variant.bf16 = gate.at("bf16");
+  }
   return variant;
 }
 

@@ -19,6 +19,8 @@ struct Variant {
   std::vector<std::string> graph_files;
   std::string probe_outputs;
   Limit tolerance;
+  /// Whether it passed its gate on OpenVINO too, and with BF16.
+  bool on_openvino = false, bf16 = false;
 };
 
 struct InputLayout {

@@ -8,6 +8,7 @@
 #include "bundle.hpp"
 #include "files.hpp"
 #include "images.hpp"
+#include "openvino.hpp"
 #include "parity.hpp"
 #include "session.hpp"
 #include "tensorrt.hpp"
@@ -21,6 +22,7 @@ namespace fs = std::filesystem;
 // Larger batches are no faster on a CPU, and the memory arena never shrinks.
 constexpr std::size_t kBatch = 8;
 constexpr std::size_t kSelfTestBatches[] = {1, 2, 3, SIZE_MAX};
+constexpr char kOnnxRuntime[] = "onnxruntime", kOpenVino[] = "openvino", kTensorRt[] = "tensorrt";
 
 template <typename Item>
 std::vector<Item> slice(const std::vector<Item>& items, std::size_t start, std::size_t count) {
@@ -45,21 +47,41 @@ void check_top_k(int top_k) {
   if (top_k < 1) throw InputError("top_k must be at least 1, not " + std::to_string(top_k) + ".");
 }
 
+std::string choose_backend(const Variant& variant, const std::string& wanted) {
+  const bool on_gpu = variant.device == Device::cuda;
+  if (wanted.empty()) {
+    if (on_gpu) return kTensorRt;
+    return variant.on_openvino && openvino_is_faster() ? kOpenVino : kOnnxRuntime;
+  }
+  if (on_gpu ? wanted != kTensorRt : wanted != kOnnxRuntime && wanted != kOpenVino) {
+    throw InputError("There is no backend '" + wanted + "' for this device. Choose " +
+                     (on_gpu ? kTensorRt : "onnxruntime or openvino") + ".");
+  }
+  if (wanted == kOpenVino && !variant.on_openvino) {
+    throw InputError(variant.name +
+                     " has not passed its gate on openvino. Choose the backend onnxruntime.");
+  }
+  return wanted;
+}
+
 }  // namespace
 
 struct Model::State {
   Bundle bundle;
   std::optional<Gpu> gpu;
   Variant variant;
-  // Hashed while ONNX Runtime loads it. Nothing runs until both are done.
+  std::string backend;
+  // Hashed while the backend loads it. Nothing runs until both are done.
   std::shared_future<fs::path> graph;
   std::vector<std::string> labels;
-  Session preprocessing, network;
+  Session preprocessing;
+  std::unique_ptr<Network> network;
 
   State(const fs::path& folder, const Options& options, int threads)
       : bundle(folder),
         gpu(options.device == Device::cuda ? std::optional(find_gpu()) : std::nullopt),
         variant(choose(options.variant)),
+        backend(choose_backend(variant, options.backend)),
         graph(std::async(std::launch::async, [this] { return bundle.graph(variant); })),
         labels(bundle.labels()),
         preprocessing(bundle.path("preprocess.onnx"), {threads, /*keep_memory=*/false}),
@@ -72,13 +94,16 @@ struct Model::State {
     return name.empty() ? bundle.variants(Device::cpu).front() : bundle.variant(name, Device::cpu);
   }
 
-  Session open_network(int threads) {
+  std::unique_ptr<Network> open_network(int threads) {
     if (gpu) {
       const fs::path sound = graph.get();  // first, or the cache could keep a damaged engine
-      return Session(sound, {threads, true, tensorrt_options(bundle, variant, *gpu)});
+      return std::make_unique<Session>(
+          sound, SessionSettings{threads, true, tensorrt_options(bundle, variant, *gpu)});
     }
     try {
-      return Session(bundle.folder() / variant.graph_files.front(), {threads});
+      const fs::path file = bundle.folder() / variant.graph_files.front();
+      if (backend == kOpenVino) return open_in_openvino(file, threads, variant.bf16);
+      return std::make_unique<Session>(file, SessionSettings{threads});
     } catch (const DeviceError&) {
       graph.get();  // damage is the better explanation
       throw;
@@ -96,6 +121,8 @@ Model::Model(const fs::path& bundle, const Options& options)
     : state_(std::make_unique<State>(bundle, options, thread_count(options.threads))) {
   // Miscompiled ViT engines are reported even in FP32, so none answers before its probes.
   if (state_->gpu) self_test();
+  // OpenVINO too rewrites a graph for each processor. Its groups are compiled on need.
+  if (backend() == kOpenVino) check_probes(/*singly=*/true);
 }
 
 Model::Model(Model&&) noexcept = default;
@@ -103,6 +130,7 @@ Model& Model::operator=(Model&&) noexcept = default;
 Model::~Model() = default;
 
 const std::string& Model::variant() const { return state_->variant.name; }
+const std::string& Model::backend() const { return state_->backend; }
 const std::vector<std::string>& Model::labels() const { return state_->labels; }
 bool Model::has_random_weights() const { return state_->bundle.manifest().random_weights; }
 
@@ -127,7 +155,7 @@ std::vector<Outputs> Model::run(const std::vector<Input>& inputs) const {
     }
     std::vector<std::int64_t> shape = manifest.input.shape;
     shape.insert(shape.begin(), count);
-    const Bytes result = state_->network.run(batch.data(), shape, batch.size());
+    const Bytes result = state_->network->run(batch.data(), shape, batch.size());
     const auto rows = rows_of<float>(result, manifest.output_size);
     outputs.insert(outputs.end(), rows.begin(), rows.end());
   }
@@ -190,7 +218,9 @@ void Model::predict_files(const std::vector<fs::path>& paths,
   while (!rows.empty() || running.valid()) hand_over();
 }
 
-void Model::self_test() const {
+void Model::self_test() const { check_probes(/*singly=*/false); }
+
+void Model::check_probes(bool singly) const {
   const Bundle& bundle = state_->bundle;
   const Manifest& manifest = bundle.manifest();
   std::vector<Input> probes;
@@ -201,14 +231,16 @@ void Model::self_test() const {
   check_pixels(probes.front(), preprocess(bundle.path("probes.first.png")), manifest.input);
 
   std::vector<Outputs> outputs;
-  for (const std::size_t count : kSelfTestBatches) {
+  for (std::size_t turn = 0; outputs.size() < probes.size(); ++turn) {
+    const std::size_t count = singly ? 1 : kSelfTestBatches[turn];
     const auto found = run(slice(probes, outputs.size(), count));
     outputs.insert(outputs.end(), found.begin(), found.end());
   }
   for (const std::string& file :
        {state_->variant.probe_outputs, std::string("probes.pytorch.npy")}) {
     check_parity(rows_of<float>(bundle.array(file), manifest.output_size), outputs,
-                 state_->variant.tolerance, variant() + " misses its self-test against " + file);
+                 state_->variant.tolerance,
+                 variant() + " on " + backend() + " misses its self-test against " + file);
   }
 }
 

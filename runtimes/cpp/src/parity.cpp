@@ -65,7 +65,7 @@ void check_parity(const Table& reference, const Table& outputs, const Limit& lim
   std::ostringstream message;
   message << what << ": " << limit.metric << " is " << found << ", and must be at "
           << (is_floor ? "least " : "most ") << limit.value
-          << ". Use another variant, or another version of ONNX Runtime.";
+          << ". Use another variant or backend, or another version of the backend.";
   throw GateError(message.str());
 }
 

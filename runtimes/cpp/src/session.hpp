@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "vit_deploy/vit_deploy.hpp"
+#include "network.hpp"
 
 namespace vit_deploy {
 
@@ -19,14 +19,13 @@ struct SessionSettings {
 void load_tensorrt_provider();
 std::string onnxruntime_version();
 
-class Session {
+class Session : public Network {
  public:
   Session(const std::filesystem::path& graph, const SessionSettings& settings);
-  ~Session();
+  ~Session() override;
 
-  /// The bytes of the graph's one output. May be called from many threads.
   Bytes run(const std::uint8_t* input, const std::vector<std::int64_t>& shape,
-            std::size_t bytes) const;
+            std::size_t bytes) const override;
 
  private:
   struct Loaded;

@@ -47,11 +47,12 @@ void pixels(const Words& words) {
   for (std::size_t n = 1; n < words.size(); ++n) print(model.preprocess(words[n]).bytes);
 }
 
-// BUNDLE VARIANT, then a file of raw bytes for each input.
+// BUNDLE VARIANT BACKEND, then a file of raw bytes for each input.
 void outputs(const Words& words) {
   std::vector<Input> inputs;
-  for (std::size_t n = 2; n < words.size(); ++n) inputs.push_back({read_file(words[n])});
-  for (const Outputs& row : Model(words[0], {words[1]}).run(inputs)) print(row);
+  for (std::size_t n = 3; n < words.size(); ++n) inputs.push_back({read_file(words[n])});
+  const Model model(words[0], {words[1], Device::cpu, 0, words[2]});
+  for (const Outputs& row : model.run(inputs)) print(row);
 }
 
 void kinds_of_input(const Words& words) {

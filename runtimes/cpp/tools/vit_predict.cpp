@@ -15,6 +15,7 @@ constexpr char kUsage[] = R"(Usage: vit-predict BUNDLE [PATH...] [OPTIONS]
 
   --variant NAME     Default: the fastest
   --device cpu|cuda
+  --backend NAME     onnxruntime or openvino; default: the fastest here
   --top-k K          Predictions per image: 5
   --threads N        Default: the cores this process may use
   --self-test        First check that this machine gives the recorded answers
@@ -56,6 +57,7 @@ Arguments parse(const std::vector<std::string>& words) {
     };
     if (word == "--variant") parsed.options.variant = value();
     else if (word == "--device") parsed.options.device = device(value());
+    else if (word == "--backend") parsed.options.backend = value();
     else if (word == "--top-k") parsed.top_k = positive(word, value());
     else if (word == "--threads") parsed.options.threads = positive(word, value());
     else if (word == "--time") parsed.timed_runs = positive(word, value());
@@ -93,7 +95,7 @@ int predict(const Arguments& arguments) {
   if (model.has_random_weights()) std::cerr << "Note: RANDOM WEIGHTS, for sizing hardware only\n";
   if (arguments.self_test) {
     model.self_test();
-    std::cerr << model.variant() << " passed its self-test.\n";
+    std::cerr << model.variant() << " passed its self-test on " << model.backend() << ".\n";
   }
 
   int answered = 0, failed = 0;

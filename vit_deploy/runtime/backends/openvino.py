@@ -4,8 +4,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
-from functools import cache
-from importlib.util import find_spec
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,17 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vit_deploy.errors import DeviceError, InputError
-from vit_deploy.extras import needs
+from vit_deploy.errors import DeviceError, InputError, UnavailableError
+from vit_deploy.extras import install_line
 from vit_deploy.runtime.threads import thread_count
 
 # A dynamic batch is a third slower, so graphs are compiled for one image and for a group.
 _GROUP = 8
+_OLDEST = (2026, 5)
+_TELEMETRY = "openvino_telemetry"
 _AVX512_VNNI = 23  # OpenCV's number for it
 
 
 def openvino_is_installed() -> bool:
-    return find_spec("openvino") is not None
+    """An older one, which an app may have for its own use, does not count."""
+    try:
+        return tuple(map(int, metadata.version("openvino").split(".")[:2])) >= _OLDEST
+    except metadata.PackageNotFoundError:
+        return False
 
 
 def openvino_is_faster() -> bool:
@@ -37,17 +42,19 @@ def has_vnni() -> bool:
     return cv2.checkHardwareSupport(_AVX512_VNNI)
 
 
-@cache
 def openvino() -> ModuleType:
     """A plain import would report itself to Google Analytics; without that package, it cannot."""
-    hidden = "openvino_telemetry" not in sys.modules
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    if not openvino_is_installed():
+        raise UnavailableError(
+            "OpenVINO {}.{} or newer is not installed. On x86-64 with Python 3.11 or newer, "
+            "install it: {}".format(*_OLDEST, install_line("openvino"))
+        )
+    sys.modules.setdefault(_TELEMETRY, None)  # type: ignore[arg-type]
     try:
-        with needs("openvino", "The OpenVINO backend"):
-            import openvino as library
+        import openvino as library
     finally:
-        if hidden:
-            del sys.modules["openvino_telemetry"]
+        if sys.modules.get(_TELEMETRY) is None:
+            sys.modules.pop(_TELEMETRY, None)
     return library
 
 
@@ -59,20 +66,20 @@ class OpenVino:
     ) -> None:
         """`bf16` lets the float operators use it, where the processor has it."""
         self._core, threads = openvino().Core(), thread_count(threads)
-        # Half a group on each half of the threads is a tenth faster: they seldom wait for others.
+        # Half a group on each half of the threads is faster: they seldom wait for others.
         self._streams = 1 if threads % 2 else 2
+        self.bf16 = bf16 and "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._settings = {
             "PERF_COUNT": profiled,
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,  # or two processes would take the same cores
-            **({} if bf16 else {"INFERENCE_PRECISION_HINT": "f32"}),
+            "INFERENCE_PRECISION_HINT": "bf16" if self.bf16 else "f32",
         }
         self._lock = threading.Lock()
         self._compiled: dict[int, Any] = {}
         with _explained("cannot load the graph"):
             self._model = self._core.read_model(graph)
-        precision = self._compiled_for(1).get_property("INFERENCE_PRECISION_HINT")
-        self.bf16 = precision == openvino().Type.bf16
+        self._compiled_for(1)
 
     def run(self, batch: NDArray[Any]) -> NDArray[np.float32]:
         return np.concatenate([self._infer(part) for part in _parts(batch)])

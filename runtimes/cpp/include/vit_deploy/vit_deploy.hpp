@@ -37,7 +37,7 @@ struct DamagedBundleError : BundleError {
 struct UnavailableError : Error {
   using Error::Error;
 };
-/// A call to ONNX Runtime that failed.
+/// A call to ONNX Runtime or OpenVINO that failed.
 struct DeviceError : Error {
   using Error::Error;
 };
@@ -54,6 +54,8 @@ struct Options {
   Device device = Device::cpu;
   /// 0 takes the least of the physical cores, the CPU affinity and the container's quota.
   int threads = 0;
+  /// "onnxruntime" or "openvino" on a CPU. Empty takes the fastest.
+  std::string backend = {};
 };
 
 using Bytes = std::vector<std::uint8_t>;
@@ -109,12 +111,15 @@ class Model {
   void self_test() const;
 
   const std::string& variant() const;
+  const std::string& backend() const;
   /// The class names, if the bundle has them.
   const std::vector<std::string>& labels() const;
   /// Whether the bundle was made only to size hardware.
   bool has_random_weights() const;
 
  private:
+  void check_probes(bool singly) const;
+
   struct State;
   std::unique_ptr<const State> state_;
 };
