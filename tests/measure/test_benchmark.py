@@ -47,7 +47,7 @@ def test_a_sweep_with_a_profile(small_bundle, cli):
     blocks = [f"blocks.{block}.{part}" for block in (0, 1) for part in ("attn", "mlp")]
     assert list(profile.stages) == ["stem", *blocks, "readout"]
     assert sum(profile.operators.values()) == pytest.approx(sum(profile.stages.values()))
-    options = "--variant int8 --backend onnxruntime --rounds 1 --profile".split()
+    options = ["--variant", "int8", "--backend", "onnxruntime", "--rounds", "1", "--profile"]
     assert "MatMulIntegerToFloat" in cli("bench", small_bundle, *options).out
 
 

@@ -31,7 +31,7 @@ class OpenVino : public Network {
     const auto able = core_.get_property("CPU", ov::device::capabilities);
     bf16 = bf16 && std::count(able.begin(), able.end(), ov::device::capability::BF16);
     settings_.insert(ov::hint::inference_precision(bf16 ? ov::element::bf16 : ov::element::f32));
-    compiled_for(1);
+    idle_.emplace(1, borrow(1));
   }
 
   Bytes run(const std::uint8_t* input, const std::vector<std::int64_t>& shape,
@@ -49,30 +49,31 @@ class OpenVino : public Network {
   }
 
  private:
-  std::size_t streams_for(std::size_t images) const { return std::min(streams_, images); }
+  /// One for each stream. Threads cannot share them, and new ones cost 2%.
+  using Requests = std::vector<ov::InferRequest>;
 
-  // Each takes about a second and a copy of the weights, so only on first need.
-  ov::CompiledModel compiled_for(std::size_t images) const {
+  Requests borrow(std::size_t images) const {
     const std::lock_guard lock(mutex_);
+    if (auto idle = idle_.extract(images)) return std::move(idle.mapped());
+    Requests requests(std::min(streams_, images));
+    // Each takes about a second and a copy of the weights, so only on first need.
     if (!compiled_.count(images)) {
       ov::PartialShape shape = model_->input().get_partial_shape();
-      shape[0] = images / streams_for(images);
+      shape[0] = images / requests.size();
       model_->reshape(shape);
       ov::AnyMap settings = settings_;
-      settings.insert(ov::num_streams(static_cast<int>(streams_for(images))));
+      settings.insert(ov::num_streams(static_cast<int>(requests.size())));
       compiled_.emplace(images, core_.compile_model(model_, "CPU", settings));
     }
-    return compiled_.at(images);
+    for (ov::InferRequest& request : requests) request = compiled_[images].create_infer_request();
+    return requests;
   }
 
-  // With new requests, since threads cannot share one.
   void infer(const std::uint8_t* input, std::size_t images, std::size_t image_bytes,
              Bytes& outputs) const {
-    ov::CompiledModel compiled = compiled_for(images);
-    std::vector<ov::InferRequest> requests(streams_for(images));
+    Requests requests = borrow(images);
     const std::size_t share = images / requests.size() * image_bytes;
     for (ov::InferRequest& request : requests) {
-      request = compiled.create_infer_request();
       ov::Tensor tensor = request.get_input_tensor();
       if (tensor.get_byte_size() != share) {
         throw DamagedBundleError("The manifest's input does not fit the graph. Export it again.");
@@ -86,6 +87,8 @@ class OpenVino : public Network {
       const auto* start = static_cast<const std::uint8_t*>(result.data());
       outputs.insert(outputs.end(), start, start + result.get_byte_size());
     }
+    const std::lock_guard lock(mutex_);
+    idle_.emplace(images, std::move(requests));
   }
 
   mutable ov::Core core_;
@@ -94,6 +97,7 @@ class OpenVino : public Network {
   std::size_t streams_;
   mutable std::mutex mutex_;
   mutable std::map<std::size_t, ov::CompiledModel> compiled_;
+  mutable std::multimap<std::size_t, Requests> idle_;
 };
 
 }  // namespace

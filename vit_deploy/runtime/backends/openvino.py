@@ -58,6 +58,30 @@ def openvino() -> ModuleType:
     return library
 
 
+class _Compiled:
+    """The graph for one count of images, which its streams share equally."""
+
+    def __init__(self, model: Any, streams: int) -> None:
+        self.model, self._streams = model, streams
+        self._idle: list[list[Any]] = []  # threads cannot share requests, and new ones cost 2%
+
+    def infer(self, images: NDArray[Any]) -> NDArray[np.float32]:
+        try:
+            requests = self._idle.pop()
+        except IndexError:
+            requests = [self.model.create_infer_request() for _ in range(self._streams)]
+        if self._streams == 1:
+            outputs = requests[0].infer(images)[0]
+        else:
+            for request, share in zip(requests, np.split(images, self._streams), strict=True):
+                request.start_async(share)
+            for request in requests:
+                request.wait()
+            outputs = np.concatenate([request.get_output_tensor().data for request in requests])
+        self._idle.append(requests)
+        return outputs
+
+
 class OpenVino:
     name = "openvino"
 
@@ -76,7 +100,7 @@ class OpenVino:
             "INFERENCE_PRECISION_HINT": "bf16" if self.bf16 else "f32",
         }
         self._lock = threading.Lock()
-        self._compiled: dict[int, Any] = {}
+        self._compiled: dict[int, _Compiled] = {}
         with _explained("cannot load the graph"):
             self._model = self._core.read_model(graph)
         self._compiled_for(1)
@@ -86,14 +110,14 @@ class OpenVino:
 
     def executed_graph(self, batch: NDArray[Any]) -> Any:
         """The fused graph that runs the first part of `batch`, with times if it is profiled."""
-        return self._compiled_for(len(_parts(batch)[0])).get_runtime_model()
+        return self._compiled_for(len(_parts(batch)[0])).model.get_runtime_model()
 
     def close(self) -> None:
         with self._lock:
             self._model = None
             self._compiled.clear()
 
-    def _compiled_for(self, images: int) -> Any:
+    def _compiled_for(self, images: int) -> _Compiled:
         """Each takes about a second and a copy of the weights, so only on first need."""
         with self._lock:
             if self._model is None:
@@ -103,23 +127,15 @@ class OpenVino:
                 with _explained("cannot compile the graph"):
                     shape = self._model.input().get_partial_shape()[1:].to_shape()
                     self._model.reshape([images // streams, *shape])
-                    self._compiled[images] = self._core.compile_model(
-                        self._model, "CPU", self._settings | {"NUM_STREAMS": streams}
-                    )
+                    settings = self._settings | {"NUM_STREAMS": streams}
+                    model = self._core.compile_model(self._model, "CPU", settings)
+                self._compiled[images] = _Compiled(model, streams)
             return self._compiled[images]
 
     def _infer(self, part: NDArray[Any]) -> NDArray[np.float32]:
-        """With new requests, since threads cannot share one."""
         compiled = self._compiled_for(len(part))
         with _explained(f"fails on a batch of {len(part)}"):
-            if len(part) == 1:
-                return compiled.create_infer_request().infer(part)[0]
-            requests = [compiled.create_infer_request() for _ in range(self._streams)]
-            for request, share in zip(requests, np.split(part, self._streams), strict=True):
-                request.start_async(share)
-            for request in requests:
-                request.wait()
-            return np.concatenate([request.get_output_tensor().data for request in requests])
+            return compiled.infer(part)
 
 
 def _parts(batch: NDArray[Any]) -> list[NDArray[Any]]:
