@@ -32,7 +32,7 @@ class UnavailableError(VitDeployError):
 
 
 class DeviceError(VitDeployError):
-    """A call to ONNX Runtime, TensorRT or CUDA that failed."""
+    """A call to ONNX Runtime, OpenVINO, TensorRT or CUDA that failed."""
 
 
 class GateError(VitDeployError):

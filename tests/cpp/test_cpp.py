@@ -131,6 +131,11 @@ def test_openvino_is_chosen_as_in_python_and_only_where_it_is_proved(bundle):
     assert ("misses its self-test" in refused.stderr, refused.stdout) == (True, b"")
 
 
+@needs_openvino
+def test_a_fork_gets_answers_and_never_hangs(small_bundle):
+    run(PLAIN / "vit-checks", "forked", small_bundle)
+
+
 def test_every_format_gives_the_pixels_that_python_gives(check, trained_bundle, tmp_path):
     files, model = write_files(tmp_path, readable_files()), vit_deploy.load(trained_bundle)
     found = np.frombuffer(check("pixels", trained_bundle, *files).stdout, np.uint8)
@@ -193,7 +198,7 @@ def test_a_bad_bundle_is_refused(predict, bundle, change, cause):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_damage_is_named_whatever_the_backend_makes_of_it(predict, bundle, seed):
+def test_damage_is_named_whatever_onnx_runtime_makes_of_it(predict, bundle, seed):
     content = bytearray((bundle / "int8.onnx").read_bytes())
     place = np.random.default_rng(seed).integers(len(content) // (1 + seed))
     content[place] ^= 0xFF

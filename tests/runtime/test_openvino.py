@@ -122,6 +122,33 @@ def test_a_loaded_model_needs_its_files_no_more_and_a_closed_one_says_so(bundle)
         model.predict([photo(40, 40)])
 
 
+FORKING = """
+import multiprocessing, sys, numpy, vit_deploy
+from vit_deploy.runtime.backends import openvino
+
+openvino.has_vnni = lambda: True
+model = vit_deploy.load(sys.argv[1], threads=2)
+pixels = numpy.load(sys.argv[1] + "/probes.inputs.npy")
+expected = model.run(pixels)
+
+def work():
+    numpy.testing.assert_allclose(model.run(pixels), expected, atol=1e-5)
+    try:
+        vit_deploy.load(sys.argv[1], backend="openvino")
+    except vit_deploy.UnavailableError as error:
+        return vit_deploy.load(sys.argv[1]).backend.name, str(error)
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(model.backend.name, *pool.apply_async(work).get(60))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_worker_gets_answers_and_never_hangs(small_bundle):
+    line = subprocess.check_output([sys.executable, "-c", FORKING, small_bundle], text=True)
+    assert line.startswith("openvino onnxruntime OpenVINO cannot load in a fork")
+
+
 def test_what_was_gated_in_fp32_never_runs_in_bf16(bundle):
     edit_json(bundle / "manifest.json", lambda m: m["variants"][0]["openvino"].update(bf16=False))
     backend = vit_deploy.load(bundle, backend="openvino").backend

@@ -71,7 +71,7 @@ struct Model::State {
   std::optional<Gpu> gpu;
   Variant variant;
   std::string backend;
-  // Hashed while the backend loads it. Nothing runs until both are done.
+  // Hashed while ONNX Runtime loads it. Nothing runs until both are done.
   std::shared_future<fs::path> graph;
   std::vector<std::string> labels;
   Session preprocessing;
@@ -100,9 +100,9 @@ struct Model::State {
       return std::make_unique<Session>(
           sound, SessionSettings{threads, true, tensorrt_options(bundle, variant, *gpu)});
     }
+    if (backend == kOpenVino) return open_in_openvino(graph.get(), threads, variant.bf16);
     try {
       const fs::path file = bundle.folder() / variant.graph_files.front();
-      if (backend == kOpenVino) return open_in_openvino(file, threads, variant.bf16);
       return std::make_unique<Session>(file, SessionSettings{threads});
     } catch (const DeviceError&) {
       graph.get();  // damage is the better explanation

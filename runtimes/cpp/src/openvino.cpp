@@ -1,6 +1,9 @@
 #include "openvino.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -13,6 +16,11 @@ namespace {
 
 // A dynamic batch is a third slower, so graphs are compiled for one image and for a group.
 constexpr std::size_t kGroup = 8;
+
+std::atomic<pid_t> started_in{0};
+
+// A fork leaves them behind, and whatever waits for one never returns.
+bool lost_its_threads() { return started_in && started_in != getpid(); }
 
 [[noreturn]] void fail(const std::string& failure, const std::exception& error) {
   throw DeviceError(std::string("OpenVINO ") + ov::get_openvino_version().buildNumber + " " +
@@ -39,7 +47,8 @@ class OpenVino : public Network {
     Bytes outputs;
     const std::size_t images = shape.front();
     for (std::size_t start = 0; start < images;) {
-      const std::size_t count = images - start < kGroup ? 1 : kGroup;
+      // A single image needs only the caller's thread.
+      const std::size_t count = images - start < kGroup || lost_its_threads() ? 1 : kGroup;
       infer(input + start * (bytes / images), count, bytes / images, outputs);
       start += count;
     }
@@ -102,10 +111,18 @@ class OpenVino : public Network {
 
 }  // namespace
 
-bool openvino_is_faster() { return cv::checkHardwareSupport(CV_CPU_AVX_512VNNI); }
+bool openvino_is_faster() {
+  return cv::checkHardwareSupport(CV_CPU_AVX_512VNNI) && !lost_its_threads();
+}
 
 std::unique_ptr<Network> open_in_openvino(const std::filesystem::path& graph, int threads,
                                           bool bf16) try {
+  if (lost_its_threads()) {
+    throw UnavailableError(
+        "OpenVINO cannot load in a fork of a process that has used it. Fork before the first "
+        "load, or choose the backend onnxruntime.");
+  }
+  started_in = getpid();
   return std::make_unique<OpenVino>(graph, threads, bf16);
 } catch (const ov::Exception& error) {
   fail("cannot load " + graph.string(), error);

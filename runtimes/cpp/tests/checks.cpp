@@ -1,4 +1,5 @@
 // The library's API, for tests/cpp to drive: vit-checks CHECK BUNDLE [PATH...]
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -111,6 +112,22 @@ void eight_threads(const Words& words) {
   for (unsigned seed = 0; seed < 8; ++seed) CHECK(threads[seed].get() == work(seed));
 }
 
+void forked(const Words& words) {
+  const Options options{"", Device::cpu, 2, "openvino"};
+  const Model model(words[0], options);
+  const auto inputs = random_inputs(model, 8, 0);
+  const Outputs last = model.run(inputs).back();
+  if (fork() == 0) {
+    alarm(60);
+    CHECK(cv::norm(model.run(inputs).back(), last) < 1e-4);
+    CHECK(throws<UnavailableError>("fork", [&] { Model(words[0], options); }));
+    _exit(Model(words[0]).backend() != "onnxruntime");
+  }
+  int status = -1;
+  wait(&status);
+  CHECK(status == 0);
+}
+
 // Prints the resident bytes after each 200 of 2,000 mixed batches.
 void memory(const Words& words) {
   const Model model(words[0]);
@@ -142,7 +159,7 @@ int main(int count, char** values) try {
   const std::map<std::string, void (*)(const Words&)> checks{
       {"pixels", pixels},       {"outputs", outputs},  {"kinds_of_input", kinds_of_input},
       {"bad_input", bad_input}, {"memory", memory},    {"eight_threads", eight_threads},
-      {"threads", threads},     {"provider", provider}};
+      {"threads", threads},     {"provider", provider}, {"forked", forked}};
   checks.at(values[1])(Words(values + 2, values + count));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

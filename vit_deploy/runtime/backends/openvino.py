@@ -1,6 +1,7 @@
 """OpenVINO on the CPU. It folds the work between the integer matmuls into them."""
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _GROUP = 8
 _OLDEST = (2026, 5)
 _TELEMETRY = "openvino_telemetry"
 _AVX512_VNNI = 23  # OpenCV's number for it
+_started_in: set[int] = set()
 
 
 def openvino_is_installed() -> bool:
@@ -33,7 +35,12 @@ def openvino_is_installed() -> bool:
 
 def openvino_is_faster() -> bool:
     """Than ONNX Runtime, on 8-bit graphs."""
-    return openvino_is_installed() and has_vnni()
+    return openvino_is_installed() and has_vnni() and not _lost_its_threads()
+
+
+def _lost_its_threads() -> bool:
+    """A fork leaves them behind, and whatever waits for one never returns."""
+    return bool(_started_in - {os.getpid()})
 
 
 def has_vnni() -> bool:
@@ -89,6 +96,12 @@ class OpenVino:
         self, graph: Path, threads: int | None = None, bf16: bool = True, profiled: bool = False
     ) -> None:
         """`bf16` lets the float operators use it, where the processor has it."""
+        if _lost_its_threads():
+            raise UnavailableError(
+                "OpenVINO cannot load in a fork of a process that has used it. Start this process "
+                "with 'spawn', or choose the backend onnxruntime."
+            )
+        _started_in.add(os.getpid())
         self._core, threads = openvino().Core(), thread_count(threads)
         # Half a group on each half of the threads is faster: they seldom wait for others.
         self._streams = 1 if threads % 2 else 2
@@ -139,8 +152,8 @@ class OpenVino:
 
 
 def _parts(batch: NDArray[Any]) -> list[NDArray[Any]]:
-    """Whole groups, then the rest one by one."""
-    grouped = len(batch) - len(batch) % _GROUP
+    """Whole groups, then the rest one by one, which needs only the caller's thread."""
+    grouped = 0 if _lost_its_threads() else len(batch) - len(batch) % _GROUP
     starts = [*range(0, grouped, _GROUP), *range(grouped, len(batch))]
     return np.split(batch, starts[1:])
 
