@@ -1,7 +1,7 @@
 """Start-up, memory and throughput of the Python and C++ runtimes, beside bare ONNX Runtime.
 
-Run `make cpp` first. The peer for a whole file is Pillow's decoder and resize before the same
-graph.
+Run `make cpp` first, with OPENVINO_ROOT for that backend. The peer for a whole file is Pillow's
+decoder and resize before the same graph.
 """
 
 import argparse
@@ -35,8 +35,8 @@ print(flush=True)
 """
 API = """
 import sys, vit_deploy
-model = vit_deploy.load(sys.argv[1], sys.argv[2])
-print(model.predict([sys.argv[3]]), flush=True)
+model = vit_deploy.load(sys.argv[1], sys.argv[2], backend=sys.argv[3])
+print(model.predict([sys.argv[4]]), flush=True)
 """
 PHOTO_SIZES = {"thumbnail": (160, 120), "12 megapixels": (4000, 3000)}
 
@@ -53,12 +53,12 @@ def whole_process(*command) -> tuple[float, float]:
     return seconds, int(errors.split()[-1]) * 1024 / 1e6
 
 
-def start_up(bundle: Bundle, variant: str, photo: Path, rounds: int) -> None:
+def start_up(bundle: Bundle, variant: str, backend: str, photo: Path, rounds: int) -> None:
     graph, threads = bundle.graph(bundle.variant(variant)), thread_count()
-    predict = [bundle.folder, photo, "--variant", variant]
+    predict = [bundle.folder, photo, "--variant", variant, "--backend", backend]
     commands = {
         "bare Python session": [sys.executable, "-c", BARE, graph, threads],
-        "Python API": [sys.executable, "-c", API, bundle.folder, variant, photo],
+        "Python API": [sys.executable, "-c", API, bundle.folder, variant, backend, photo],
         "vit-deploy predict": [sys.executable, "-m", "vit_deploy", "predict", *predict],
         "bare C++ session": [CPP / "bare-session", graph, threads],
         "vit-predict": [CPP / "vit-predict", *predict],
@@ -73,8 +73,12 @@ def start_up(bundle: Bundle, variant: str, photo: Path, rounds: int) -> None:
         print(f"  {name:22} {seconds:6.3f} s {megabytes:6.0f} MB")
 
 
-def cpp_timings(model_folder: Path, variant: str, path: Path, runs: int) -> dict:
-    command = [CPP / "vit-predict", model_folder, path, "--variant", variant, "--time", str(runs)]
+def options_of(model: vit_deploy.Model) -> list[str]:
+    return ["--variant", model.variant, "--backend", model.backend.name]
+
+
+def cpp_timings(folder: Path, model: vit_deploy.Model, path: Path, runs: int) -> dict:
+    command = [CPP / "vit-predict", folder, path, *options_of(model), "--time", str(runs)]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stderr)
 
 
@@ -91,7 +95,7 @@ def throughput(folder: Path, model: vit_deploy.Model, photos: Path, rounds: int)
     for _ in range(rounds):
         alone = wall_clock(model.run, pixels)()
         streamed = wall_clock(lambda: list(model.predict_files(photos)))()
-        cpp = cpp_timings(folder, model.variant, photos, 1)["images_per_second"]
+        cpp = cpp_timings(folder, model, photos, 1)["images_per_second"]
         rows.append([len(files) / alone, len(files) / streamed, cpp])
     names = "Python, the model alone", "Python, from files", "C++, from files"
     print(f"\nImages per second over {len(files)} photos, with {model.variant}:")
@@ -107,7 +111,7 @@ def single_files(folder: Path, model: vit_deploy.Model, photo: Path, rounds: int
             Image.open(photo).convert("RGB").resize(size, Image.BICUBIC).save(file, quality=92)
 
             def cpp(key: str, file: Path = file):
-                return lambda: cpp_timings(folder, model.variant, file, 7)[key] / 1000
+                return lambda: cpp_timings(folder, model, file, 7)[key] / 1000
 
             timers = {
                 "Pillow": wall_clock(with_pillow, model, file),
@@ -122,14 +126,14 @@ def single_files(folder: Path, model: vit_deploy.Model, photo: Path, rounds: int
             )
 
 
-def long_folders(folder: Path, variant: str, photos: Path) -> None:
-    print(f"\nPeak megabytes of `predict`, with {variant}:")
+def long_folders(folder: Path, model: vit_deploy.Model, photos: Path) -> None:
+    print(f"\nPeak megabytes of `predict`, with {model.variant}:")
     for count in (1000, 10_000):
         with tempfile.TemporaryDirectory() as scratch:
             for n, file in enumerate(islice(cycle(find_images(photos)), count)):
                 Path(scratch, f"{n}{file.suffix}").symlink_to(file.absolute())
             command = [sys.executable, "-m", "vit_deploy", "predict", folder, scratch]
-            print(f"  {count:6} files {whole_process(*command, '--variant', variant)[1]:6.0f}")
+            print(f"  {count:6} files {whole_process(*command, *options_of(model))[1]:6.0f}")
 
 
 def main() -> None:
@@ -138,20 +142,21 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parts = ["start-up", "throughput", "files", "memory"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--backend", help="default: the one that `load` takes")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     folder, photos, rounds = arguments.bundle, arguments.photos, arguments.rounds
     subprocess.run(["cmake", "--build", CPP, "-t", "bare-session"], check=True, capture_output=True)
-    model, photo = vit_deploy.load(folder), next(find_images(photos))
-    print(f"{model.manifest.origin.name}; {machine.processor()}")
+    model, photo = vit_deploy.load(folder, backend=arguments.backend), next(find_images(photos))
+    print(f"{model.manifest.origin.name}; {machine.processor()}; {model.backend.name}")
     if "start-up" in arguments.parts:
-        start_up(Bundle(folder), "int8", photo, 3 * rounds)
+        start_up(Bundle(folder), "int8", model.backend.name, photo, 3 * rounds)
     if "throughput" in arguments.parts:
         throughput(folder, model, photos, rounds)
     if "files" in arguments.parts:
         single_files(folder, model, photo, rounds)
     if "memory" in arguments.parts:
-        long_folders(folder, model.variant, photos)
+        long_folders(folder, model, photos)
 
 
 if __name__ == "__main__":
