@@ -39,7 +39,13 @@ def test_an_unreadable_file_has_its_own_row_and_sets_the_exit_code(small_bundle,
 
 
 @pytest.mark.parametrize(
-    "line", ["B P", "B --variant fp32 P --threads 1", "B P --variant=fp32", "--variant fp32 B P"]
+    "line",
+    [
+        "B P --backend onnxruntime",
+        "B --variant fp32 P --threads 1",
+        "B P --variant=fp32",
+        "--variant fp32 B P",
+    ],
 )
 def test_a_process_opens_only_the_graph_that_it_is_asked_for(line, small_bundle, cli, tmp_path):
     places = {"B": small_bundle, "P": write_photos(tmp_path, 1)}

@@ -53,9 +53,9 @@ def test_new_images_are_gated_and_their_top1_is_reported(bundle, tmp_path):
         "".join(f"{f.name},{a}\n" for f, a in zip(files, answers, strict=True))
     )
     result = vit_deploy.verify(bundle, images=tmp_path / "photos", labels=tmp_path / "labels.csv")
-    [check] = [c for c in result.checks if (c.variant, c.name) == ("int8", "images")]
-    assert check.parity.images == 10
-    assert "against 90.0% in FP32" in check.detail
+    checks = [c for c in result.checks if (c.variant, c.name) == ("int8", "images")]
+    assert {check.parity.images for check in checks} == {10}
+    assert all("against 90.0% in FP32" in check.detail for check in checks)
 
 
 def test_an_empty_folder_never_passes(bundle, tmp_path):

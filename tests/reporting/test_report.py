@@ -54,7 +54,13 @@ def test_the_page_in_a_browser(cpu_bundle, tmp_path):
     for photo in list(photos.iterdir()):
         photo.rename(photos / f'<img src=x onerror="alert(1)"> {photo.name}')
     result = vit_deploy.report(cpu_bundle, file, images=photos, batch=[1, 2], rounds=1)
-    changed = [each for check in result.checks if check.name == "images" for each in check.changed]
+    shown = [
+        check
+        for check in result.checks
+        if check.name == "images"
+        and check.backend == vit_deploy.load(cpu_bundle, check.variant).backend.name
+    ]
+    changed = [each for check in shown for each in check.changed]
     assert changed
 
     with sync_playwright() as playwright:

@@ -22,6 +22,7 @@ from vit_deploy.measure.verification import verify_bundle
 from vit_deploy.reporting import charts, pictures
 from vit_deploy.reporting.insides import Insides
 from vit_deploy.runtime.files import find_images
+from vit_deploy.runtime.loading import choose_backend
 from vit_deploy.runtime.preprocess import Preprocessor
 
 _PHOTOS = 3
@@ -87,7 +88,13 @@ def _measure(
     with progress.step("Looking inside the graphs"):
         insides = Insides(bundle, list(photos.values()))
     # The last check of each variant is the one on the most telling images.
-    quality = {c.variant: c for c in result.checks if c.variant and c.parity}
+    # On a CPU it is that of the backend that was timed.
+    timed = {v.name: choose_backend(v, "cpu") for v in manifest.variants if v.device == "cpu"}
+    quality = {
+        c.variant: c
+        for c in result.checks
+        if c.variant and c.parity and timed.get(c.variant) in (None, c.backend)
+    }
     return {
         "manifest": manifest,
         "timing": timing,
