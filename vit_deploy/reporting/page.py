@@ -22,7 +22,6 @@ from vit_deploy.measure.verification import verify_bundle
 from vit_deploy.reporting import charts, pictures
 from vit_deploy.reporting.insides import Insides
 from vit_deploy.runtime.files import find_images
-from vit_deploy.runtime.loading import choose_backend
 from vit_deploy.runtime.preprocess import Preprocessor
 
 _PHOTOS = 3
@@ -87,9 +86,8 @@ def _measure(
         photos = {image_name(Path(images), file): read(file) for file in files}
     with progress.step("Looking inside the graphs"):
         insides = Insides(bundle, list(photos.values()))
-    # The last check of each variant is the one on the most telling images.
-    # On a CPU it is that of the backend that was timed.
-    timed = {v.name: choose_backend(v, "cpu") for v in manifest.variants if v.device == "cpu"}
+    # The last check of each variant, on the backend that was timed, has the most telling images.
+    timed = {row.variant: row.backend for row in timing.results}
     quality = {
         c.variant: c
         for c in result.checks
