@@ -41,6 +41,7 @@ def test_an_unreadable_file_has_its_own_row_and_sets_the_exit_code(small_bundle,
 @pytest.mark.parametrize(
     "line",
     [
+        "B P",
         "B P --backend onnxruntime",
         "B --variant fp32 P --threads 1",
         "B P --variant=fp32",
@@ -54,6 +55,8 @@ def test_a_process_opens_only_the_graph_that_it_is_asked_for(line, small_bundle,
         "import sys; from vit_deploy.runtime.backends import onnxruntime as ours;"
         "real = ours.open_session;"
         "ours.open_session = lambda g, o: sys.stderr.write(g.stem + ' ') and real(g, o);"
+        "from vit_deploy.runtime.backends.openvino import OpenVino as O; init = O.__init__;"
+        "O.__init__ = lambda s, g, *a, **k: sys.stderr.write(g.stem + ' ') and init(s, g, *a, **k);"
         "import vit_deploy.__main__"
     )
     result = python(program, *arguments)

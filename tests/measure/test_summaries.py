@@ -68,7 +68,8 @@ def test_each_format_has_the_figures_and_the_images_that_changed(bundle, cli, tm
     options = [word for name, path in outputs.items() for word in (f"--{name}", path)]
     assert cli("verify", bundle, "--images", photos, "--labels", table, *options).code == 1
     checks = json.loads(outputs["json"].read_text())["checks"]
-    check = next(c for c in checks if (c["variant"], c["name"]) == ("int8", "images"))
+    wanted = "int8", "onnxruntime", "images"
+    [check] = [c for c in checks if (c["variant"], c["backend"], c["name"]) == wanted]
     assert (check["top1"], check["reference_top1"]) == (0, 1)
     assert (check["parity"]["agreement"], check["parity"]["top5_agreement"]) == (0, 1)
     assert check["parity"]["worst_cosine"] < -0.99
