@@ -7,7 +7,7 @@ import pytest
 import vit_deploy
 from tests.faults import change_weights, rehash
 from vit_deploy.measure import latency
-from vit_deploy.measure.benchmark import slower_than_fp16
+from vit_deploy.measure.benchmark import slower_than_plainer
 from vit_deploy.measure.recommendation import recommend
 
 
@@ -77,17 +77,21 @@ def test_rounds_are_interleaved_and_warm_ups_do_not_count():
     ] == [50, 90, 99]
 
 
-def test_a_quantized_variant_that_is_slower_than_fp16_is_flagged():
+def test_a_gpu_variant_that_is_slower_than_a_plainer_one_is_flagged():
     times = {
         "gpu-fp16": 2,
         "gpu-int8": 3,
         "gpu-fp8": 1,
-        "gpu-fp16-fast": 1,
-        "gpu-fp8-fast": 1.5,
-        "int8": 99,
+        "gpu-fp16-fast": 1.4,
+        "gpu-int8-fast": 1.5,
+        "gpu-fp8-fast": 1.2,
     }
     rows = [
-        SimpleNamespace(variant=v, batch=1, model=SimpleNamespace(p50_ms=ms))
+        SimpleNamespace(variant=v, backend="tensorrt", batch=1, model=SimpleNamespace(p50_ms=ms))
         for v, ms in times.items()
     ]
-    assert [note.split()[0] for note in slower_than_fp16(rows)] == ["gpu-int8", "gpu-fp8-fast"]
+    assert [note.split(" at batch")[0] for note in slower_than_plainer(rows)] == [
+        "gpu-int8 is SLOWER than gpu-fp16",
+        "gpu-int8-fast is SLOWER than gpu-fp16-fast",
+        "gpu-fp8-fast is SLOWER than gpu-fp8",
+    ]

@@ -93,7 +93,7 @@ def bench(
             )
             for each in profiled
         ],
-        notes=[*run.notes(), *slower_than_fp16(results)],
+        notes=[*run.notes(), *slower_than_plainer(results)],
     )
 
 
@@ -103,12 +103,15 @@ def per_image_ms(results: list[Result]) -> dict[str, float]:
     return {row.variant: row.model.p50_ms / row.batch for row in ranked if row.size_bytes}
 
 
-def slower_than_fp16(results: list[Result]) -> Iterator[str]:
-    medians = {(row.variant, row.batch): row.model.p50_ms for row in results}
+def slower_than_plainer(results: list[Result]) -> Iterator[str]:
+    """GPU variants whose quantization or merging costs accuracy and time too."""
+    medians = {(r.variant, r.batch): r.model.p50_ms for r in results if r.backend == "tensorrt"}
     for (variant, batch), ms in medians.items():
         half = variant.replace("int8", "fp16").replace("fp8", "fp16")
-        if variant.startswith("gpu-") and ms > medians.get((half, batch), ms):
-            yield f"{variant} is SLOWER than {half} at batch {batch}: choose {half} by name."
+        plainer = (half, half.removesuffix("-fast"), variant.removesuffix("-fast"))
+        least, best = min((medians.get((each, batch), ms), each) for each in plainer)
+        if least < ms:
+            yield f"{variant} is SLOWER than {best} at batch {batch}: choose {best} by name."
 
 
 @dataclass
