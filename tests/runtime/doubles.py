@@ -278,10 +278,9 @@ class IExecutionContext:
             assert shape == self._shape, "the context changed under a captured graph"
             if self._workspace != "own":
                 gpu.memory("device", self._workspace, WORKSPACE)
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(engine._input.type.tensor_type.elem_type)
-            size = int(np.prod(shape)) * dtype.itemsize
+            size = int(np.prod(shape)) * engine._dtype.itemsize
             inputs = gpu.memory("device", self._addresses[engine._input.name], size)
-            outputs = gpu.distort(engine._run(inputs.view(dtype).reshape(shape)))
+            outputs = gpu.distort(engine._run(inputs.view(engine._dtype).reshape(shape)))
             target = gpu.memory("device", self._addresses[engine._output.name], outputs.nbytes)
             target[:] = outputs.ravel().view(np.uint8)
             gpu.batches.append(shape[0])
@@ -297,6 +296,7 @@ class ICudaEngine:
         self._gpu, self._largest, self._run = gpu, largest, OnnxRuntime(graph).run
         parsed = onnx.load_from_string(graph).graph
         self._input, self._output = parsed.input[0], parsed.output[0]
+        self._dtype = onnx.helper.tensor_dtype_to_np_dtype(self._input.type.tensor_type.elem_type)
 
     def create_runtime_config(self):
         return IRuntimeConfig()
@@ -346,11 +346,15 @@ def tensorrt_module(gpu, name):
     return module
 
 
-def install_doubles(monkeypatch, library):
-    gpu = Gpu()
-    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda_module(gpu))
+def install_tensorrt(monkeypatch, gpu, library):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     monkeypatch.setitem(sys.modules, library, tensorrt_module(gpu, library))
     # A second process would have no doubles.
     monkeypatch.setattr(Contender, "footprint", lambda *_: (0.0, 0))
+
+
+def install_doubles(monkeypatch, library):
+    gpu = Gpu()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda_module(gpu))
+    install_tensorrt(monkeypatch, gpu, library)
     return gpu

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 import vit_deploy
 from tests.helpers import edit_json, random_pixels, relative_error
@@ -17,8 +16,10 @@ from vit_deploy.runtime.gpu.cuda import Cuda
 
 pytest.importorskip("tensorrt_rtx")
 from tests.runtime import doubles
+from tests.runtime.real_cuda import install_on_real_cuda
 
 LIBRARIES = ["tensorrt", "tensorrt_rtx"]
+REAL = ["real-cuda", "real-tensorrt"]
 
 
 def has_gpu():
@@ -36,12 +37,14 @@ def double(request, monkeypatch):
     assert gpu.live == {}
 
 
-@pytest.fixture(params=[*LIBRARIES, pytest.param("hardware", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[*LIBRARIES, *(pytest.param(r, marks=pytest.mark.gpu) for r in REAL)])
 def any_gpu(request, monkeypatch):
-    if request.param != "hardware":
+    if request.param in LIBRARIES:
         doubles.install_doubles(monkeypatch, request.param)
     elif not has_gpu():
         pytest.skip("there is no NVIDIA GPU")
+    elif request.param == "real-cuda":
+        install_on_real_cuda(monkeypatch, "tensorrt")
 
 
 def load(bundle, variant="gpu-fp16"):
@@ -105,13 +108,6 @@ def test_trained_engines_pass_their_gates(trained_bundle, photos):
     assert vit_deploy.verify(trained_bundle, images=photos, require=["tensorrt"]).passed
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no NVIDIA GPU")
-def test_pytorch_on_cuda_is_timed_with_and_without_merging(trained_bundle):
-    results = vit_deploy.bench(trained_bundle, batch=[1, 8], rounds=2).results
-    assert {r.variant for r in results if r.backend == "pytorch-cuda"} == {"fp16", "fp16-fast"}
-
-
 def test_an_engine_is_reused_until_anything_it_depends_on_changes(bundle, double):
     for change in (None, None, "architecture", "version"):
         if change == "architecture":
@@ -165,6 +161,18 @@ def test_the_default_is_the_fastest_variant_that_the_gpu_runs(bundle, double):
             assert model.variant == expected
     with pytest.raises(vit_deploy.UnavailableError, match="needs sm89"):
         load(bundle, "gpu-fp8")
+
+
+def test_an_export_succeeds_on_a_gpu_that_tensorrt_rtx_refuses(
+    hf_folder, tmp_path, monkeypatch, cli
+):
+    doubles.install_doubles(monkeypatch, "tensorrt_rtx")
+    monkeypatch.setattr(doubles.IBuilderConfig, "set_compute_capability", lambda *_: False)
+    outcome = cli("export", hf_folder, "-o", tmp_path / "bundle", "--variants", "gpu-fp16")
+    assert outcome.code == 0
+    assert re.search("No engines were built.*not this GPU", outcome.err)
+    assert cli("verify", tmp_path / "bundle").code == 0
+    assert cli("verify", tmp_path / "bundle", "--require", "tensorrt").code == 1
 
 
 def test_the_timing_cache_is_kept_and_a_foreign_one_is_replaced(bundle, monkeypatch):

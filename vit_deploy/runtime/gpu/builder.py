@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vit_deploy import progress
-from vit_deploy.errors import DeviceError, InputError
+from vit_deploy.errors import DeviceError, InputError, UnavailableError
 from vit_deploy.runtime.gpu.library import is_rtx, logger
 
 
@@ -74,10 +74,10 @@ def _choose_architecture(trt: Any, config: Any, architecture: int | None) -> Non
     capability = getattr(trt.ComputeCapability, name, None)
     if capability is None or not config.set_compute_capability(capability, 0):
         known = ", ".join(f"sm{number}" for number in rtx_architectures(trt))
-        raise InputError(
-            f"tensorrt-rtx builds for {known}, not {name.lower()}. "
-            "Use the 'tensorrt' extra on that GPU."
+        error, gpu = (
+            (UnavailableError, "this GPU") if architecture is None else (InputError, name.lower())
         )
+        raise error(f"tensorrt-rtx builds for {known}, not {gpu}. Use the 'tensorrt' extra there.")
 
 
 @contextlib.contextmanager
