@@ -4,7 +4,7 @@ BUNDLE ?= build/bundle
 TARGET ?= cpu
 OPTIONS ?=
 TENSORRT ?= tensorrt
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 
 BIN := $(VENV)/bin

@@ -36,7 +36,9 @@ def insert_after(path, value, *steps):
     graph, current, nodes = model.graph, value, []
     for n, (operator, constants, attributes) in enumerate(steps):
         names = [f"planted_{n}_{k}" for k in range(len(constants))]
-        graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, constants), names))
+        graph.initializer.extend(
+            map(numpy_helper.from_array, map(np.asarray, constants), names, strict=True)
+        )
         nodes.append(
             helper.make_node(
                 operator,

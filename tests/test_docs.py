@@ -1,5 +1,6 @@
 """The manual's examples run, with small stand-ins for its models and pictures."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import pytest
 import tomli
 import typer
 
+import vit_deploy
 from tests.helpers import write_photos
 from vit_deploy.cli.app import app
 from vit_deploy.compiler.options import resolve
@@ -88,3 +90,9 @@ def test_links_lead_somewhere():
                 assert anchor in [
                     re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
                 ]
+
+
+def test_every_public_function_shows_its_signature():
+    for name in vit_deploy.__all__:
+        if inspect.isfunction(function := getattr(vit_deploy, name)):
+            assert inspect.signature(function).parameters, name

@@ -8,11 +8,9 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 _stream: ContextVar[TextIO | None] = ContextVar("stream", default=None)
 _LOG_INTERVAL_SECONDS = 30
@@ -65,7 +63,7 @@ def counting(title: str, total: float) -> Iterator[Callable[[float], object]]:
     yield advance
 
 
-def track(items: Collection[T], title: str) -> Iterator[T]:
+def track[T](items: Collection[T], title: str) -> Iterator[T]:
     with counting(title, len(items)) as advance:
         for item in items:
             yield item

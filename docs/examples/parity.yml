@@ -18,7 +18,7 @@ jobs:
           lfs: true
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.14"
       - name: Install
         env:
           # A repository variable: the git URL of your copy of vit-deploy.

@@ -22,7 +22,9 @@ def test_a_recipe_as_windows_saves_it_with_paths_beside_it(tmp_path):
         'images = "val"',
         "min-agreement = 0.9",
         "seed = 1",
-        "schedule.tokens = { 3 = 99 }",
+        "schedule.tokens = {",
+        "  3 = 99,",
+        "}",
     ]
     (tmp_path / "r.toml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     source, options = resolve(tmp_path / "r.toml", {"seed": "2"})

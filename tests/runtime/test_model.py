@@ -118,7 +118,7 @@ def test_the_default_thread_count_respects_a_containers_quota(
     (tmp_path / "cpu.max").write_text(quota)
     monkeypatch.setattr(threads, "_CGROUP", tmp_path)
     monkeypatch.setattr(threads.psutil, "cpu_count", lambda logical: 16)
-    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    monkeypatch.setattr(threads.os, "process_cpu_count", lambda: 4)
     assert threads.thread_count() == expected
 
 

@@ -108,3 +108,14 @@ def test_a_classifier_without_its_head_does_not_become_an_embedding_model(hf_fol
     )
     with pytest.raises(SourceError, match="lacks the tensor"):
         load_source(folder)
+
+
+@pytest.mark.parametrize("name", ["google", "google/vit-base-patch16-224/preprocessor_config.json"])
+def test_an_unreachable_file_is_not_taken_for_a_missing_one(name, hf_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    link = tmp_path / name
+    if link.suffix:
+        shutil.copytree(hf_folder, link.parent, ignore=shutil.ignore_patterns(link.name))
+    link.symlink_to(link)  # no permission would stop root
+    with pytest.raises(SourceError, match="Cannot reach"):
+        load_source("google/vit-base-patch16-224")

@@ -175,7 +175,7 @@ class Manifest(Record):
     files: dict[FileName, File]
 
     @model_validator(mode="after")
-    def _hashes_every_file(self) -> "Manifest":
+    def _hashes_every_file(self) -> Manifest:
         needed = {PREPROCESS, PROBE_IMAGE, PROBE_INPUTS, PYTORCH_OUTPUTS}
         for variant in self.variants:
             needed |= {*variant.graph_files, variant.probe_outputs}

@@ -62,9 +62,9 @@ def compare(reference: Floats, outputs: Floats, kind: OutputKind) -> Parity:
             images=len(reference),
             largest_error=error,
             relative_error=error / max(np.abs(reference).max(), 1e-30),
-            worst_cosine=similarity.min(),
-            mean_cosine=similarity.mean(),
-            kl=max(_kl(reference, outputs).mean(), 0.0) if classes else None,
+            worst_cosine=float(similarity.min()),
+            mean_cosine=float(similarity.mean()),
+            kl=max(float(_kl(reference, outputs).mean()), 0.0) if classes else None,
             agreement=(reference.argmax(1) == outputs.argmax(1)).mean() if classes else None,
             top5_agreement=(_rank(reference.argmax(1), outputs) < 5).mean() if classes else None,
         )

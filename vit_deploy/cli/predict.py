@@ -80,7 +80,7 @@ def predict(
     raise typer.Exit(2 if failures else 0)
 
 
-def _started(rows: Iterable["Row"]) -> Iterator["Row"]:
+def _started(rows: Iterable[Row]) -> Iterator[Row]:
     """So that a run that cannot start leaves the last run's results in place."""
     rest = iter(rows)
     return chain(list(islice(rest, 1)), rest)

@@ -22,7 +22,7 @@ _LOG_WIDTH = 140
 _LEAST_SHARE = 0.005
 
 
-def show_manifest(manifest: "Manifest", folder: Path) -> None:
+def show_manifest(manifest: Manifest, folder: Path) -> None:
     origin, model, graph_input, output = (
         manifest.origin,
         manifest.model,
@@ -79,7 +79,7 @@ def show_manifest(manifest: "Manifest", folder: Path) -> None:
         )
 
 
-def show_verification(result: "Verification") -> None:
+def show_verification(result: Verification) -> None:
     _print(*filter(None, [result.recommendation, result.source]))
     _table(
         ("variant", "backend", "check", "result", ""),
@@ -91,7 +91,7 @@ def show_verification(result: "Verification") -> None:
     _print("Verification passed." if result.passed else "Verification FAILED.")
 
 
-def show_benchmark(result: "Benchmark") -> None:
+def show_benchmark(result: Benchmark) -> None:
     _print(result.recommendation, result.source, result.hardware)
     headings = ("variant", "backend", "threads", "batch", "p50 ms", "p90 ms", "p99 ms", "images/s")
     _table(
@@ -122,7 +122,7 @@ def show_benchmark(result: "Benchmark") -> None:
         _show_profile(profile)
 
 
-def show_comparison(result: "Comparison") -> None:
+def show_comparison(result: Comparison) -> None:
     _print(f"{result.source} against the baseline {result.baseline}", result.hardware)
     headings = ("variant", "backend", "threads", "batch", "ms", "baseline ms")
     _table(
@@ -143,7 +143,7 @@ def show_comparison(result: "Comparison") -> None:
     _print(*result.notes, f"The latency gate of {result.max_slowdown:+.1%} {outcome}.")
 
 
-def _show_profile(profile: "Profile") -> None:
+def _show_profile(profile: Profile) -> None:
     total = sum(profile.stages.values())
     _print("", f"Where {profile.variant} spends {total:.3g} ms, by the profiler:")
     blocks: dict[str, dict[str, float]] = {}

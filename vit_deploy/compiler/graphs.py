@@ -43,7 +43,7 @@ class Graphs:
     probes: Array
     precisions: Collection[str]
 
-    def of(self, model: ViT) -> "Graphs":
+    def of(self, model: ViT) -> Graphs:
         return replace(self, model=model)
 
     def plan(self, precision: str) -> Plan:

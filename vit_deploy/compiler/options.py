@@ -57,7 +57,7 @@ class ExportOptions(SourceOptions):
         return value
 
     @model_validator(mode="after")
-    def _go_together(self) -> "ExportOptions":
+    def _go_together(self) -> ExportOptions:
         if self.images is None and (self.has_budget or self.labels):
             raise ValueError("--min-agreement, --min-cosine and --labels need --images DIR")
         if self.min_agreement and self.min_cosine:

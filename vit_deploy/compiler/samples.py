@@ -25,7 +25,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def __getitem__(self, part: slice) -> "Samples":
+    def __getitem__(self, part: slice) -> Samples:
         labels = None if self.labels is None else self.labels[part]
         return Samples(self.origin, self.inputs[part], self.reference[part], labels)
 

@@ -20,7 +20,7 @@ class UserImages:
     inputs: Array
     labels: Array | None
 
-    def first(self, count: int) -> "UserImages":
+    def first(self, count: int) -> UserImages:
         return UserImages(self.inputs[:count], None if self.labels is None else self.labels[:count])
 
 

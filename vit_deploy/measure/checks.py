@@ -53,7 +53,7 @@ class Check(Record):
     fault: Fault | None = None
 
     @classmethod
-    def of(cls, name: str, passed: bool, detail: str, **fields: Any) -> "Check":
+    def of(cls, name: str, passed: bool, detail: str, **fields: Any) -> Check:
         return cls(name=name, status="passed" if passed else "failed", detail=detail, **fields)
 
     @property
@@ -61,7 +61,7 @@ class Check(Record):
         subject = f"{self.variant} on {self.backend}: " if self.variant else ""
         return subject + self.name
 
-    def but(self, **fields: Any) -> "Check":
+    def but(self, **fields: Any) -> Check:
         return self.model_copy(update=fields)
 
 

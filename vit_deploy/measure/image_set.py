@@ -35,7 +35,7 @@ class ImageSet:
     @classmethod
     def find(
         cls, images: PathLike, table: PathLike | None, classes: Classes, read: Preprocessor
-    ) -> "ImageSet":
+    ) -> ImageSet:
         folder = Path(images)
         files = list(find_images(folder))
         if not files:

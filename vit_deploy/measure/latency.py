@@ -3,14 +3,12 @@
 import time
 from collections.abc import Callable, Mapping
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
 from vit_deploy import progress
 from vit_deploy.bundle.schema import Record
 
-Key = TypeVar("Key")
 Timer = Callable[[], float]
 """Does the work once and returns the seconds that it took."""
 
@@ -33,12 +31,12 @@ def wall_clock(work: Callable[..., object], *arguments: object) -> Timer:
     return timer
 
 
-def interleave(timers: Mapping[Key, Timer], rounds: int, **pace: float) -> dict[Key, Latency]:
+def interleave[Key](timers: Mapping[Key, Timer], rounds: int, **pace: float) -> dict[Key, Latency]:
     turns = take_turns(timers, rounds, **pace)
     return {key: _summarize(list(chain(*each))) for key, each in turns.items()}
 
 
-def take_turns(
+def take_turns[Key](
     timers: Mapping[Key, Timer], rounds: int, turn: float = 0.05, pause: float = 0.01
 ) -> dict[Key, list[list[float]]]:
     """The seconds of each run, by round. A timer's turn lasts `turn` seconds, and at least one run.

@@ -35,7 +35,7 @@ def recommend(
 
 
 def recommend_from_checks(
-    manifest: Manifest, checks: Sequence["Check"], times: Mapping[str, float] | None = None
+    manifest: Manifest, checks: Sequence[Check], times: Mapping[str, float] | None = None
 ) -> str:
     failed = [check for check in checks if check.status == "failed"]
     if whole_bundle := [check.name for check in failed if not check.variant]:

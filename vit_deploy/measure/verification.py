@@ -76,7 +76,7 @@ def verify_bundle(
 class _Run:
     bundle: Bundle
     threads: int | None
-    source: "Source | None" = None
+    source: Source | None = None
     """Only if it is still the bundle's."""
     new: tuple[ImageSet, Expected] | None = None
     worst_inputs: dict[str, NDArray[Any]] = field(default_factory=dict)

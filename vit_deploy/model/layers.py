@@ -30,7 +30,7 @@ class Linear(nn.Module):
         self.assign(weight, bias)
 
     @classmethod
-    def random(cls, inputs: int, outputs: int) -> "Linear":
+    def random(cls, inputs: int, outputs: int) -> Linear:
         return cls(torch.randn(inputs, outputs) * inputs**-0.5, torch.randn(outputs) * 0.02)
 
     def assign(self, weight: Tensor, bias: Tensor) -> None:

@@ -48,7 +48,7 @@ class Damper(nn.Module):
         self.exponent = parameter(torch.tensor(exponent))
 
     @classmethod
-    def after_norm(cls, block: int, depth: int) -> "Damper":
+    def after_norm(cls, block: int, depth: int) -> Damper:
         """A merge matters less with every block that has since written to the token."""
         return cls(min(_MOST_DAMPING, 1 - (block + 1) / depth))
 

@@ -76,11 +76,11 @@ class ViT(nn.Module):
             x, clusters = block(x, clusters)
         return self.readout(x, _size(clusters))
 
-    def clone(self) -> "ViT":
+    def clone(self) -> ViT:
         """A copy that shares tensors: replace its parameters, never write into them."""
         return copy.deepcopy(self, {id(tensor): tensor for tensor in self.parameters()})
 
-    def merging(self, schedule: Mapping[int, int], describers: Mapping[int, Linear]) -> "ViT":
+    def merging(self, schedule: Mapping[int, int], describers: Mapping[int, Linear]) -> ViT:
         """A copy that keeps `schedule[n]` tokens after the attention of block n."""
         model, tokens = self.clone(), self.config.tokens
         for index, keep in sorted(schedule.items()):

@@ -7,7 +7,7 @@ from vit_deploy.bundle.reader import Bundle
 from vit_deploy.errors import GateError, InputError
 from vit_deploy.extras import install_line
 from vit_deploy.runtime.backends import Backend
-from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime, check_can_run
+from vit_deploy.runtime.backends.onnxruntime import OnnxRuntime
 from vit_deploy.runtime.backends.openvino import OpenVino, openvino_is_faster
 from vit_deploy.runtime.backends.tensorrt import TensorRt
 from vit_deploy.runtime.gpu.cuda import Cuda
@@ -78,7 +78,6 @@ def open_backend(name: str, bundle: Bundle, variant: Variant, threads: int | Non
     if name == OpenVino.name:
         assert variant.openvino
         return OpenVino(bundle.graph(variant), threads, variant.openvino.bf16)
-    check_can_run(variant.name)
     return OnnxRuntime(bundle.graph(variant), threads)
 
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import batched
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,6 @@ from vit_deploy.runtime.backends.onnxruntime import LARGEST_BATCH
 from vit_deploy.runtime.files import expand_folders
 from vit_deploy.runtime.images import ImageLike
 from vit_deploy.runtime.preprocess import Preprocessor
-
-T = TypeVar("T")
 
 
 class Model:
@@ -57,7 +55,7 @@ class Model:
         if single or not isinstance(images, Iterable) or getattr(images, "ndim", 4) != 4:
             images = [images]
         answers = []
-        for group in groups(images, self._batch):
+        for group in batched(images, self._batch, strict=False):
             answers += self._answers([self.preprocess(image) for image in group], top_k)
         return answers
 
@@ -70,7 +68,7 @@ class Model:
         self, images: Iterable[tuple[str, ImageLike]], top_k: int = 5
     ) -> Iterator[Row]:
         """A row for each name and image, in order. The next ones decode while the model runs."""
-        batches = groups(images, self._batch)
+        batches = batched(images, self._batch, strict=False)
 
         def decode_next() -> list[tuple[str, NDArray[Any] | ImageError]]:
             return [(name, self._try_preprocess(image)) for name, image in next(batches, [])]
@@ -88,7 +86,7 @@ class Model:
     def close(self) -> None:
         self.backend.close()
 
-    def __enter__(self) -> "Model":
+    def __enter__(self) -> Model:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -111,9 +109,3 @@ class Model:
 def check_top_k(top_k: int) -> None:
     if top_k < 1:
         raise InputError(f"top_k must be at least 1, not {top_k}.")
-
-
-def groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while group := list(islice(iterator, size)):
-        yield group

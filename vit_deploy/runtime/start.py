@@ -58,7 +58,7 @@ def _open_early(request: Request) -> OpenedEarly:
             for each in manifest["variants"]
             if each["device"] == request.device == "cpu" and request.variant in (None, each["name"])
         )
-    except (OSError, ValueError, LookupError, TypeError, StopIteration):
+    except OSError, ValueError, LookupError, TypeError, StopIteration:
         return lambda _: None
     helper = ThreadPoolExecutor(1)
     sound = helper.submit(_sound_graph, request.folder, variant, manifest)

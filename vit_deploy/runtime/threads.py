@@ -19,9 +19,8 @@ def thread_count(wanted: int | None = None) -> int:
         if wanted < 1:
             raise InputError(f"threads must be at least 1, not {wanted}.")
         return wanted
-    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
+    usable = os.process_cpu_count() or 1
+    limits = [usable, psutil.cpu_count(logical=False) or usable]
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
             quota, period = map(int, " ".join((_CGROUP / n).read_text() for n in names).split())

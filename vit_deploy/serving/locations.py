@@ -67,7 +67,7 @@ def _below(uri: str) -> list[str]:
         if filesystem.get_file_info(path).type != fs.FileType.Directory:
             return []
         entries = filesystem.get_file_info(fs.FileSelector(path, recursive=True))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     found = [PurePosixPath(entry.path).relative_to(path) for entry in entries if entry.is_file]
     images = [f for f in found if is_image_name(f.name) and not any(map(is_hidden, f.parts))]

@@ -4,6 +4,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from vit_deploy.errors import DeviceError, UnavailableError
 from vit_deploy.extras import needs
 from vit_deploy.runtime.answers import Row
 from vit_deploy.runtime.loading import candidates, choose_backend
-from vit_deploy.runtime.model import check_top_k, groups
+from vit_deploy.runtime.model import check_top_k
 from vit_deploy.runtime.start import load
 from vit_deploy.runtime.threads import thread_count
 from vit_deploy.serving.locations import fetch, is_uri, list_images
@@ -53,7 +54,8 @@ def predict_on_ray(
         return
     with connected(address):
         # Paths may be any bytes and answers any shape, so a task's data is one opaque value.
-        tasks = [{"data": pickle.dumps(group)} for group in groups(names, _FILES_PER_TASK)]
+        groups = batched(names, _FILES_PER_TASK, strict=False)
+        tasks = [{"data": pickle.dumps(group)} for group in groups]
         dataset: Any = ray.data.from_items(tasks, override_num_blocks=len(tasks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False

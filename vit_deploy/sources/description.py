@@ -21,7 +21,7 @@ class Description:
     claims_imagenet: bool = False
     has_head: bool = False
 
-    def over(self, defaults: "Description") -> "Description":
+    def over(self, defaults: Description) -> Description:
         """This description, with what it leaves open taken from `defaults`."""
         replaced = {"crop"} if "resize" in self.picture else set()
         return Description(

@@ -25,7 +25,7 @@ class Repository:
     revision: str | None = None
 
     @classmethod
-    def open(cls, name: str) -> "Repository":
+    def open(cls, name: str) -> Repository:
         if Path(name).is_dir():
             return cls(Path(name))
         match = _HUB_ID.fullmatch(name)
@@ -41,7 +41,7 @@ class Repository:
 
     def find(self, name: str) -> Path | None:
         if self.folder is not None:
-            return path if (path := self.folder / name).is_file() else None
+            return path if exists(path := self.folder / name) and path.is_file() else None
         return self._download(name)
 
     def json(self, name: str) -> dict[str, Any] | None:
@@ -96,3 +96,14 @@ class Repository:
             f"Cannot download '{self}' from the Hugging Face Hub ({type(error).__name__}). "
             "Check the network and HF_HUB_OFFLINE, or download it elsewhere and export its folder."
         )
+
+
+def exists(path: Path) -> bool:
+    """`Path.exists` calls an unreachable file missing: a default or the hub would stand in."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    except (OSError, ValueError) as error:
+        raise SourceError(f"Cannot reach '{path}' ({error}). Check its permissions.") from error
+    return True

@@ -21,7 +21,7 @@ from vit_deploy.sources.checkpoint import State, read_state, unwrap
 from vit_deploy.sources.description import Description
 from vit_deploy.sources.facts import from_configs, from_flags, settle
 from vit_deploy.sources.families import huggingface, timm, torchvision, tutorial
-from vit_deploy.sources.files import WEIGHT_FILES, Repository
+from vit_deploy.sources.files import WEIGHT_FILES, Repository, exists
 from vit_deploy.sources.geometry import fit_positions, preprocessing_for
 from vit_deploy.sources.options import SourceOptions
 from vit_deploy.text_files import read_text
@@ -61,7 +61,7 @@ def load_source(
         return _from_state(state, description, type(source).__name__, options)
     name = os.fspath(source)
     path = Path(name)
-    if name in PRESETS and not path.exists():
+    if not exists(path) and name in PRESETS:
         return _from_preset(name, options)
     if path.name in WEIGHT_FILES and path.is_file() and path.with_name("config.json").is_file():
         name = str(path.parent)

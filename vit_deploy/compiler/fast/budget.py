@@ -61,7 +61,7 @@ class Budget:
 
     def noise(self, reference: Floats, outputs: Floats) -> float:
         if self.limit.metric == "mean_cosine":
-            return math.sqrt(max(1 - cosines(reference, outputs).mean(), 0))
+            return math.sqrt(max(1 - float(cosines(reference, outputs).mean()), 0))
         return _changed_share(reference, outputs)
 
     def expected(self, noise: float) -> float:

@@ -28,7 +28,7 @@ _NO_REFERENCE = "Nothing sound is left to compare it with. To find the layer, ad
 def locate_in_bundle(
     bundle: Bundle,
     variant: Variant,
-    reference: "ViT | Variant | None",
+    reference: ViT | Variant | None,
     images: Sequence[NDArray[Any]],
 ) -> Fault:
     """`reference` is the source, or a variant that passed."""
@@ -65,7 +65,7 @@ def locate_in_bundle(
 def locate(
     trace: Callable[[NDArray[Any]], Values],
     precision: str,
-    model: "ViT",
+    model: ViT,
     images: Sequence[NDArray[Any]],
     merges: bool = False,
 ) -> Fault:

@@ -28,7 +28,7 @@ class Tap(NamedTuple):
         return f"the {self.layer}" if self.block is None else f"block {self.block}, {self.layer}"
 
 
-def model_taps(model: "ViT", image: NDArray[Any]) -> list[Tap]:
+def model_taps(model: ViT, image: NDArray[Any]) -> list[Tap]:
     import torch
 
     from vit_deploy.model.layers import linears

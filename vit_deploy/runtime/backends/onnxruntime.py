@@ -7,21 +7,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from vit_deploy.errors import DeviceError, InputError, UnavailableError
+from vit_deploy.errors import DeviceError, InputError
 from vit_deploy.runtime.threads import thread_count
 
 # Larger batches are no faster on a CPU, and the memory arena never shrinks.
 LARGEST_BATCH = 8
-_FIRST_TO_ROUND_FP16 = (1, 30)
-
-
-def check_can_run(variant_name: str) -> None:
-    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
-    if variant_name.startswith("gpu-int8") and version < _FIRST_TO_ROUND_FP16:
-        raise UnavailableError(
-            f"ONNX Runtime {onnxruntime.__version__} truncates FP16 to INT8 where a GPU rounds, so "
-            f"it cannot stand in for one on {variant_name}. Upgrade onnxruntime to 1.30 or newer."
-        )
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:

@@ -53,8 +53,8 @@ def openvino() -> ModuleType:
     """A plain import would report itself to Google Analytics; without that package, it cannot."""
     if not openvino_is_installed():
         raise UnavailableError(
-            "OpenVINO {}.{} or newer is not installed. On x86-64 with Python 3.11 or newer, "
-            "install it: {}".format(*_OLDEST, install_line("openvino"))
+            f"OpenVINO {_OLDEST[0]}.{_OLDEST[1]} or newer is not installed. "
+            f"On x86-64, install it: {install_line('openvino')}"
         )
     sys.modules.setdefault(_TELEMETRY, None)  # type: ignore[arg-type]
     try:

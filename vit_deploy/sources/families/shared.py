@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from vit_deploy.errors import SourceError
-
-T = TypeVar("T")
 
 ACTIVATIONS = {
     "gelu": "gelu",
@@ -21,7 +19,7 @@ ACTIVATIONS = {
 }
 
 
-def understood(key: str, value: Any, meanings: Mapping[Any, T]) -> T:
+def understood[T](key: str, value: Any, meanings: Mapping[Any, T]) -> T:
     if value not in list(meanings):
         known = ", ".join(str(name) for name in meanings if name is not None)
         raise SourceError(f"The model's {key} = {value!r} is not supported; it may be: {known}.")
