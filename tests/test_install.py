@@ -53,10 +53,12 @@ def test_an_old_onnx_runtime_runs_the_graphs(trained_bundle, tmp_path):
     run(sys.executable, "-m", "pip", "install", *oldest, cwd=tmp_path)
     program = (
         "import sys, onnxruntime, vit_deploy; assert onnxruntime.__version__ == '1.24.1';"
-        "checks = vit_deploy.verify(sys.argv[1]).checks;"
+        "[onnxruntime.InferenceSession(graph) for graph in sys.argv[2:]];"
+        "checks = vit_deploy.verify(sys.argv[1], require=['onnxruntime']).checks;"
         "print(*{check.variant for check in checks if check.status == 'failed'})"
     )
-    failed = run(sys.executable, "-c", program, trained_bundle, cwd=tmp_path).split()
+    graphs = trained_bundle.glob("*.onnx")
+    failed = run(sys.executable, "-c", program, trained_bundle, *graphs, cwd=tmp_path).split()
     # It truncates FP16 to INT8 where a GPU rounds.
     assert set(failed) <= {"gpu-int8", "gpu-int8-fast"}
 

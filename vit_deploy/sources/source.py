@@ -61,7 +61,8 @@ def load_source(
         return _from_state(state, description, type(source).__name__, options)
     name = os.fspath(source)
     path = Path(name)
-    if not exists(path) and name in PRESETS:
+    local = exists(path)  # raises for one that is unreachable
+    if name in PRESETS and not local:
         return _from_preset(name, options)
     if path.name in WEIGHT_FILES and path.is_file() and path.with_name("config.json").is_file():
         name = str(path.parent)
