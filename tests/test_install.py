@@ -63,6 +63,13 @@ def test_an_old_onnx_runtime_runs_the_graphs(trained_bundle, tmp_path):
     assert set(failed) <= {"gpu-int8", "gpu-int8-fast"}
 
 
+def test_a_copy_that_pip_did_not_install_still_names_a_missing_extra(tmp_path):
+    shutil.copytree(ROOT / "vit_deploy", tmp_path / "vit_deploy")
+    program = "from vit_deploy.extras import install_line; print(install_line('export'))"
+    without_site_packages = sys.executable, "-S", "-c", program
+    assert run(*without_site_packages, cwd=tmp_path).startswith('pip install ".[export]"')
+
+
 def test_the_base_install_has_wheels_for_arm_linux(tmp_path):
     needed = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     platforms = [

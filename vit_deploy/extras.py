@@ -10,7 +10,8 @@ from vit_deploy.errors import UnavailableError
 
 def install_line(extra: str) -> str:
     """Names the place that this copy came from, since the project is on no package index."""
-    origin = json.loads(metadata.distribution("vit-deploy").read_text("direct_url.json") or "{}")
+    installed = next(iter(metadata.distributions(name="vit-deploy")), None)
+    origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
     if "url" not in origin:
         return f'pip install ".[{extra}]" (in a clone of vit-deploy)'
     url = origin["url"]
