@@ -94,9 +94,21 @@ def _range(model: ViT, name: str, statistics: Statistics) -> Range:
         return Range(None, observed)
     if config.norm == "post":  # nothing was rotated
         return Range(None, observed)
+    if name in _projections_scaled_by_token(model):
+        return Range(None, observed)
     if name.endswith(".proj") or len(observed) < config.width:  # not a normalized token
         return Range(max(_ROTATED_HEADROOM * float(observed.max()), 1e-6), observed)
     return Range(min(_NORMALIZED_PEAK, config.width**0.5), observed, needs_data=False)
+
+
+def _projections_scaled_by_token(model: ViT) -> list[str]:
+    """One range suits no attention's output well, but only here is a better one worth its time.
+
+    The first does the most harm by far. A block that computes only the class token has next to
+    nothing to scale, and shows calibration too few tokens to bound the rest.
+    """
+    blocks = enumerate(model.blocks)
+    return [f"blocks.{index}.attn.proj" for index, block in blocks if not index or block.outputs]
 
 
 def _has_outliers(statistics: Statistics) -> bool:
