@@ -60,8 +60,8 @@ def show_manifest(manifest: Manifest, folder: Path) -> None:
     for variant in manifest.variants:
         if variant.float_layers:
             _print(f"{variant.name} keeps in float: {_by_kind(variant.float_layers)}")
-    for name, reason in manifest.left_out.items():
-        _print(f"{name} was left out: {reason}")
+    for reason in manifest.left_out.values():  # each names its variant
+        _print(f"Left out: {reason}")
     if manifest.candidates:
         _print("", "Schedules that the search weighed, on its own images (* is the one taken):")
         _table(

@@ -1,6 +1,6 @@
 """Which images an export learns, tunes and gates on."""
 
-import time
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +26,8 @@ _HELD_OUT_IMAGES = 400
 _MOST_HELD_OUT = 4000
 _SPARE_FILES = 1.1  # for copies and unreadable files
 # What the search and repair cost, in images through the PyTorch model.
-_SEARCH_COST = 3200
+_SEARCH_COST = 3500
+_TIMED_IMAGES = 4
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,7 @@ def gather(
     source: Source, options: ExportOptions, budget: Limit | None, read: Preprocessor
 ) -> Data:
     inputs = np.stack([read(picture) for picture in photographs()])
-    start = time.perf_counter()
     probes = Samples("built-in probes", inputs, run_model(source.model, inputs))
-    seconds_per_image = (time.perf_counter() - start) / len(probes)
     if not np.isfinite(probes.reference).all():
         raise SourceError(
             "The model outputs NaN or infinity in PyTorch. Use an earlier checkpoint."
@@ -71,7 +70,7 @@ def gather(
             labels, probes, calibration, count - gated, _with_reference(source, images.first(gated))
         )
 
-    minutes = (count + _SEARCH_COST) * seconds_per_image / 60
+    minutes = (count + _SEARCH_COST) * _seconds_per_image(source, inputs) / 60
     progress.say(f"The search for a -fast variant will take about {minutes + 1:.0f} minutes.")
     samples = _with_reference(source, images)
     held_out, seen = samples[: count // 2], samples[count // 2 :][:_HELD_OUT_IMAGES]
@@ -117,6 +116,12 @@ def _image_counts(budget: Limit | None) -> tuple[int, int]:
             "8-bit models come. Give 0.999 or less, or use fp32."
         )
     return 2 * needed, 2 * max(needed, _HELD_OUT_IMAGES)
+
+
+def _seconds_per_image(source: Source, inputs: Array) -> float:
+    """The best of a few runs: a first one, or one beside other work, can take twice as long."""
+    few = inputs[:_TIMED_IMAGES]
+    return min(timeit.repeat(lambda: run_model(source.model, few), number=1, repeat=3)) / len(few)
 
 
 def _with_reference(source: Source, images: UserImages) -> Samples:
