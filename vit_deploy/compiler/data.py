@@ -26,7 +26,7 @@ _HELD_OUT_IMAGES = 400
 _MOST_HELD_OUT = 4000
 _SPARE_FILES = 1.1  # for copies and unreadable files
 # What the search and repair cost, in images through the PyTorch model.
-_SEARCH_COST = 3500
+_SEARCH_COST = 3200
 _TIMED_IMAGES = 4
 
 
