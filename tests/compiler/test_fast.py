@@ -163,13 +163,47 @@ def test_repair_brings_new_images_closer_and_leaves_the_model_alone():
     assert after < 0.9 * before
 
 
+def simulated_logits(count, errors, random):
+    """As with trained models, unsure images have more rivals and larger errors."""
+    sureness = random.uniform(0.3, 1.5, (count, 1))
+    reference = random.normal(0, 4, (count, 30)) * sureness
+    noises = (random.normal(0, error, reference.shape) / sureness for error in errors)
+    return reference, *(reference + noise for noise in noises)
+
+
+def test_the_least_sure_images_and_a_few_others_tell_what_all_would():
+    random, budget, ratios = np.random.default_rng(0), Budget(AGREEMENT, 325), []
+    for _ in range(20):
+        reference, outputs = simulated_logits(325, [0.04], random)  # about what the search aims at
+        scored = np.union1d(np.arange(96), budget.most_telling(reference))
+        assert len(scored) < 170
+        some = budget.noise(reference, outputs[scored], scored)
+        ratios.append(some / budget.noise(reference, outputs))
+    assert 0.9 < min(ratios) <= max(ratios) < 1.1
+
+
+def test_one_lucky_trial_does_not_set_how_many_answers_a_distance_changes():
+    budget, random = Budget(AGREEMENT, 325), np.random.default_rng(0)
+    reference, *outputs = simulated_logits(325, [0.06, 0.08, 0.1], random)
+    samples = Samples("user images", np.arange(325), reference)
+    finder = object.__new__(search.Search)
+    finder.tune, finder.train, finder.kind = samples[:96], samples[96:], "classes"
+
+    def rate(outputs):
+        models = [SimpleNamespace(model=torch.from_numpy(each).__getitem__) for each in outputs]
+        trials = [finder._trial(None, each, each.model(slice(96)).numpy()) for each in models]
+        return finder._noise_for_distance(trials, budget)
+
+    # Errors of the same size, but each widens the lead of the right answer.
+    leads = np.where(reference == reference.max(1, keepdims=True), 1, -1)
+    for index, own in enumerate(outputs):
+        lucky = reference + leads * np.abs(own - reference)
+        assert 0.5 < rate([*outputs[:index], lucky, *outputs[index + 1 :]]) / rate(outputs) < 0.9
+
+
 @pytest.mark.parametrize("error", [0.05, 0.2, 0.5])
 def test_the_noise_of_a_few_hundred_images_predicts_the_changed_answers_of_many(error):
-    random = np.random.default_rng(0)
-    # As with trained models, unsure images have more rivals and larger errors.
-    sureness = random.uniform(0.3, 1.5, (40000, 1))
-    reference = random.normal(0, 4, (40000, 30)) * sureness
-    outputs = reference + random.normal(0, error, reference.shape) / sureness
+    reference, outputs = simulated_logits(40000, [error], np.random.default_rng(0))
     changed = (reference.argmax(1) != outputs.argmax(1)).mean()
     parts = zip(np.split(reference, 100), np.split(outputs, 100), strict=True)
     estimates = [Budget(AGREEMENT, 325).noise(*part) for part in parts]

@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vit_deploy.bundle.parity import Floats, Limit, OutputKind, cosines
 from vit_deploy.compiler.options import ExportOptions
 from vit_deploy.errors import InputError
 from vit_deploy.measure.gates import Z95
+
+Indices = NDArray[np.intp]
 
 _LEAST_HELD_OUT = 32
 _ESTIMATE_ERROR = 0.2  # of `Budget.noise`, relative, on this many images or more:
@@ -16,6 +19,7 @@ _ENOUGH_TO_ESTIMATE = 325
 _NINETY_NINE_IN_100 = 2.326  # standard deviations, on one side
 _RIVALS = 100
 _GROUPS = 4
+_UNSURE_PER_CHANGE = 4  # with 7% of answers changed, 95% of them are in the least sure quarter
 _MISSED = 1.15  # trained models change more answers with their own errors than with borrowed ones
 _COSINE_RESERVE = 0.8
 
@@ -59,24 +63,43 @@ class Budget:
         unlucky = shares + _NINETY_NINE_IN_100 * np.sqrt(variance)
         return float(shares[unlucky <= slack].max())
 
-    def noise(self, reference: Floats, outputs: Floats) -> float:
+    def noise(self, reference: Floats, outputs: Floats, scored: Indices | None = None) -> float:
+        """`scored` names the images that `outputs` are for, if some were not run."""
+        scored = np.arange(len(reference)) if scored is None else scored
         if self.limit.metric == "mean_cosine":
-            return math.sqrt(max(1 - float(cosines(reference, outputs).mean()), 0))
-        return _changed_share(reference, outputs)
+            return math.sqrt(max(1 - float(cosines(reference[scored], outputs).mean()), 0))
+        return _changed_share(reference, outputs, scored)
+
+    def most_telling(self, reference: Floats) -> Indices:
+        """The images that are worth running for `noise`: sure ones seldom change their answer."""
+        if self.limit.metric == "mean_cosine":
+            return np.arange(len(reference))
+        groups = math.ceil(_GROUPS * _UNSURE_PER_CHANGE * (1 - self.limit.value))
+        return np.concatenate(_by_sureness(reference)[:groups])
 
     def expected(self, noise: float) -> float:
         """The budget's own metric at this much noise."""
         return 1 - (noise**2 if self.limit.metric == "mean_cosine" else noise)
 
 
-def _changed_share(reference: Floats, outputs: Floats) -> float:
+def _by_sureness(reference: Floats) -> list[Indices]:
+    """Groups of images, from the least sure."""
+    second, first = np.sort(reference, axis=1)[:, -2:].T
+    return [group for group in np.array_split(np.argsort(first - second), _GROUPS) if len(group)]
+
+
+def _changed_share(reference: Floats, outputs: Floats, scored: Indices) -> float:
     """Counting changed answers is too coarse: a hundred images have three.
 
     So each image's errors are also tried on all that are about as sure of their answer, rank for
     rank. Those of surer images will not do: they are smaller, and fewer rivals gain from them.
     """
     rivals = np.argsort(-reference, axis=1)[:, :_RIVALS]
-    logits, errors = (np.take_along_axis(x, rivals, 1) for x in (reference, outputs - reference))
-    groups = np.array_split(np.argsort(logits[:, 0] - logits[:, 1]), _GROUPS)
-    changed = [((logits[g] + errors[g, None]).argmax(2) > 0).mean(0) for g in groups if len(g)]
+    logits = np.take_along_axis(reference, rivals, 1)
+    errors = np.take_along_axis(outputs - reference[scored], rivals[scored], 1)
+    changed = []
+    for group in _by_sureness(reference):
+        alike = np.isin(scored, group)
+        borrowed = errors[alike] if alike.any() else errors
+        changed.append(((logits[group] + borrowed[:, None]).argmax(2) > 0).mean(0))
     return min(_MISSED * float(np.concatenate(changed).mean()), 1)

@@ -27,6 +27,7 @@ _TIME_SHARES = (0.85, 0.7, 0.6, 0.52, 0.45, 0.38, 0.3, 0.22)
 _WORTH_ANOTHER_REPAIR = 0.88  # of the time of the schedule in hand
 _WITHIN_THE_ESTIMATE = 1.1  # of the aim, which allows for the estimate's own error
 _MOST_REPAIRS = 2
+_MOST_POOLED = 3
 _LEAST = 1e-12
 
 
@@ -101,18 +102,30 @@ class Search:
         return trials
 
     def _noise_for_distance(self, trials: list[Trial], budget: Budget) -> float:
-        """Noise is far less steady than distance, so it is measured on every image there is.
+        """Noise is far less steady than distance, so it is measured on more images and trials.
 
         Those for training count too: a schedule that is not repaired has hardly learned them.
         """
-        # The two are in proportion only nearby: look-alike images change their answers together.
-        spent = np.maximum([USUAL_REPAIR * self._spent(trial, budget) for trial in trials], _LEAST)
-        nearest = trials[np.abs(np.log(spent)).argmin()]
-        noise = budget.noise(
-            np.concatenate([self.tune.reference, self.train.reference]),
-            np.concatenate([nearest.outputs, run_model(nearest.graphs.model, self.train.inputs)]),
-        )
-        return max(noise / nearest.distance, _LEAST)
+        reference = np.concatenate([self.tune.reference, self.train.reference])
+        tuned = len(self.tune)
+        scored = np.union1d(np.arange(tuned), budget.most_telling(reference))
+        inputs = self.train.inputs[scored[tuned:] - tuned]
+        # Together they cost about one pass over the images.
+        count = min(round(len(self.train) / max(len(inputs), 1)), _MOST_POOLED)
+        pooled, noise = self._nearest_first(trials, budget)[:count], 0.0
+        for trial in pooled:
+            more = [run_model(trial.graphs.model, inputs)] if len(inputs) else []
+            noise += budget.noise(reference, np.concatenate([trial.outputs, *more]), scored)
+        return max(noise / sum(trial.distance for trial in pooled), _LEAST)
+
+    def _nearest_first(self, trials: list[Trial], budget: Budget) -> list[Trial]:
+        """Only near the budget is noise in proportion: look-alike images change together.
+
+        Ranking each trial by its own noise would favour a harsh one that was lucky.
+        """
+        spent = sum(self._spent(trial, budget) for trial in trials)
+        rate = max(USUAL_REPAIR * spent / sum(trial.distance for trial in trials), _LEAST)
+        return sorted(trials, key=lambda trial: abs(math.log(rate * trial.distance)))
 
     def _settle(
         self, options: list[Option], forecast: Forecast, reach: float, deploy: Deploy
