@@ -14,7 +14,7 @@ from vit_deploy.compiler.fast.training import shuffled, train
 from vit_deploy.model import ViT
 from vit_deploy.model.layers import linears
 
-_MOST_TOKENS = 110_000
+_MOST_TOKENS = 60_000
 _EPOCHS = 4
 _BATCH = 2
 _PREFIX = 0.1  # a class token's weight, against all the patches together

@@ -12,7 +12,7 @@ from vit_deploy.model import ViT
 from vit_deploy.model.layers import Linear, linears
 from vit_deploy.model.merging import Damper
 
-_MOST_IMAGES_SEEN = 560
+_MOST_IMAGES_SEEN = 440
 _EPOCHS = 3
 _BATCH = 4
 _RANK = 8

@@ -23,7 +23,7 @@ from vit_deploy.compiler.objective import divergence, typical
 from vit_deploy.compiler.samples import Array, Samples, run_model
 
 # The search scores the schedules nearest to these shares of the full model's time.
-_TIME_SHARES = (0.85, 0.7, 0.6, 0.52, 0.45, 0.38, 0.3, 0.22)
+_TIME_SHARES = (0.8, 0.64, 0.53, 0.45, 0.38, 0.3, 0.22)
 _WORTH_ANOTHER_REPAIR = 0.88  # of the time of the schedule in hand
 _WITHIN_THE_ESTIMATE = 1.1  # of the aim, which allows for the estimate's own error
 _MOST_REPAIRS = 2
