@@ -157,6 +157,16 @@ def test_a_variant_that_was_not_asked_for_by_name_is_left_out_with_the_reason(tm
     assert all(parameter.requires_grad for parameter in model.parameters())
 
 
+def test_a_left_out_variant_is_named_whatever_the_cause(hf_folder, cli, tmp_path, monkeypatch):
+    def fail(*_):
+        raise vit_deploy.GateError("The exporter failed.")
+
+    monkeypatch.setattr(graphs.gpu_qdq, "write_qdq", fail)
+    monkeypatch.setattr(variants, "_MOST_FLOAT", 0)
+    outcome = cli("export", hf_folder, "-o", tmp_path / "b", "--target", "cpu,gpu")
+    assert "Left out: gpu-int8: The exporter failed." in outcome.out
+
+
 def test_a_module_that_computes_something_else_is_caught(tmp_path):
     model = randomized(timm.create_model("vit_tiny_patch16_224", **TIMM_SMALL))
     model.blocks[1].attn.scale, model.blocks[1].attn.fused_attn = 1.0, False

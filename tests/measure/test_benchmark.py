@@ -6,6 +6,7 @@ import pytest
 
 import vit_deploy
 from tests.faults import change_weights, rehash
+from vit_deploy.bundle.manifest import OpenVinoGate, Schedule
 from vit_deploy.measure import latency
 from vit_deploy.measure.benchmark import slower_than_plainer
 from vit_deploy.measure.recommendation import recommend
@@ -49,6 +50,16 @@ def test_a_sweep_with_a_profile(small_bundle, cli):
     assert sum(profile.operators.values()) == pytest.approx(sum(profile.stages.values()))
     options = ["--variant", "int8", "--backend", "onnxruntime", "--rounds", "1", "--profile"]
     assert "MatMulIntegerToFloat" in cli("bench", small_bundle, *options).out
+
+
+def test_the_advice_gives_a_fast_variants_accuracy_on_each_backend(small_bundle):
+    manifest = vit_deploy.inspect(small_bundle)
+    int8 = manifest.variants[0]
+    worse = OpenVinoGate(**dict(int8.gate) | {"top1": 0.25, "reference_top1": 0.5}, bf16=False)
+    changes = {"schedule": Schedule(tokens={0: 3}), "openvino": worse}
+    advice = recommend(manifest, [int8.model_copy(update=changes)])
+    assert f"at export: {int8.gate.describe()}." in advice
+    assert "top-1 25.0% against 50.0%" in advice.partition("On OpenVINO: ")[2]
 
 
 def test_the_advice_follows_the_timings_but_never_to_a_wrong_variant(bundle):

@@ -48,7 +48,8 @@ class _Outcome:
         except GateError as error:
             if required:
                 raise
-            self.left_out[name] = str(error)
+            reason = str(error)
+            self.left_out[name] = reason if reason.startswith(name) else f"{name}: {reason}"
 
 
 def compile_bundle(given: SourceLike, options: ExportOptions, output: PathLike) -> Manifest:

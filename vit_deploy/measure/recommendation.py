@@ -28,6 +28,8 @@ def recommend(
     else:
         reason = "of those that passed, it is expected to be the fastest; `bench` measures that"
     text = f"Ship {best.name}: {reason}. Against PyTorch at export: {best.gate.describe()}."
+    if best.schedule and best.openvino:  # other rounding merges other tokens
+        text += f" On OpenVINO: {best.openvino.describe()}."
     whole = [variant for variant in usable if not variant.schedule]
     if best.schedule and whole:
         text += f" It trades some accuracy for speed; {_fastest(whole, times).name} trades less."
